@@ -1,0 +1,3 @@
+from adspark.cli import main
+
+main()

@@ -1,0 +1,135 @@
+"""A DataFrame as cached NumPy blocks, and the one bridge from the trainers to `RDD.treeAggregate`."""
+
+import math
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import psutil
+from pyspark import RDD, Broadcast, StorageLevel
+from pyspark.sql import DataFrame
+
+from adspark.cluster import mapped
+from adspark.errors import InputError
+from adspark.maths.dataset import Block
+
+R = TypeVar("R")
+
+
+@contextmanager
+def cache_blocks(frame: DataFrame, build: Callable[[Iterator[Any]], Iterable[Block]]) -> Iterator["SparkDataset"]:
+    """The blocks that `build` makes of each partition's Arrow batches. Partitions and row order are kept."""
+
+    def pack(batches: Iterator[Any]) -> Iterator[Any]:
+        import pyarrow as pa
+
+        for block in build(batches):
+            yield pa.record_batch([pa.array([pickle.dumps(block, protocol=5)], pa.binary())], ["block"])
+
+    # On disk, where the page cache serves it, it costs no heap and is never evicted and recomputed.
+    packed = frame.mapInArrow(pack, "block binary").rdd.persist(StorageLevel.DISK_ONLY)
+    broadcasts: list[Broadcast] = []
+    try:
+        yield SparkDataset(packed.map(lambda row: pickle.loads(row[0])), broadcasts)
+    finally:
+        packed.unpersist()
+        for broadcast in broadcasts:
+            broadcast.destroy()
+
+
+class SparkDataset:
+    """`adspark.maths.dataset.Dataset` on an RDD of blocks."""
+
+    def __init__(self, blocks: RDD, broadcasts: list[Broadcast], files: RDD | None = None) -> None:
+        self._blocks = blocks
+        self._broadcasts = broadcasts
+        self._files = files
+        self._context = blocks.context
+
+    def map(self, transform: Callable[[Block, Any], Block], shared: Any = None) -> "SparkDataset":
+        broadcast = self._context.broadcast(shared)
+        self._broadcasts.append(broadcast)
+        return SparkDataset(self._blocks.map(lambda block: transform(block, broadcast.value)), self._broadcasts)
+
+    @contextmanager
+    def pinned(self) -> Iterator["SparkDataset"]:
+        """A cached RDD crosses a socket and is unpickled on every pass. So each partition is written once to
+        its executor's disk and mapped, and what Spark caches, and schedules the tasks by, is the file's name."""
+        files = self._blocks.mapPartitionsWithIndex(mapped.write).persist(StorageLevel.MEMORY_AND_DISK)
+        try:
+            yield SparkDataset(self._blocks, self._broadcasts, files)
+            files.foreach(mapped.remove)
+        finally:
+            files.unpersist()
+
+    def aggregate(
+        self,
+        work: Callable[[Iterable[Block], Any], R],
+        merge: Callable[[R, R], R],
+        shared: Any = None,
+        result_bytes: int = 0,
+    ) -> R:
+        broadcast = self._context.broadcast(shared)
+
+        # A partial result is (value, the partitions whose files were not where the task ran).
+        def add(left: Any, right: Any) -> Any:
+            value = right[0] if left[0] is None else left[0] if right[0] is None else merge(left[0], right[0])
+            return value, left[1] + right[1]
+
+        def total(partials: RDD) -> Any:
+            return partials.treeAggregate((None, ()), add, add, self._depth(result_bytes))
+
+        def from_file(file: mapped.File) -> Any:
+            blocks = mapped.read(file)
+            return (None, (file.partition,)) if blocks is None else (work(blocks, broadcast.value), ())
+
+        def from_cache(wanted: Iterable[int]) -> RDD:
+            return self._blocks.mapPartitionsWithIndex(
+                lambda index, blocks: [(work(blocks, broadcast.value), ())] if index in wanted else []
+            )
+
+        try:
+            if self._files is None:
+                return total(from_cache(range(self._blocks.getNumPartitions())))[0]
+            result = total(self._files.map(from_file))
+            return add(result, total(from_cache(result[1])))[0] if result[1] else result[0]
+        finally:
+            broadcast.destroy()
+
+    def require_room(self, parameter_bytes: int, copies: int) -> None:
+        smaller = "or use fewer bits or crosses"
+        if parameter_bytes > self._result_room():
+            raise InputError(
+                f"One gradient is {parameter_bytes / 2**20:.0f} MiB, more than the driver can receive. Raise "
+                f"spark.driver.maxResultSize to twice that and spark.driver.memory (ADSPARK_DRIVER_MEMORY when run "
+                f"locally) to six times, {smaller}."
+            )
+        if parameter_bytes * copies > psutil.virtual_memory().available:
+            raise InputError(
+                f"The fit needs {parameter_bytes * copies / 2**30:.1f} GiB in the driver's Python process, more than "
+                f"is free. Use a larger driver (spark.driver.memoryOverhead on a cluster), {smaller}."
+            )
+
+    def _result_room(self) -> float:
+        """The bytes of results that the driver's JVM can take at once; it holds about three copies of each."""
+        jvm: Any = self._context._jvm
+        setting = self._context.getConf().get("spark.driver.maxResultSize", "1g")
+        limit = jvm.org.apache.spark.network.util.JavaUtils.byteStringAsBytes(setting) or math.inf
+        return min(0.95 * limit, jvm.java.lang.Runtime.getRuntime().maxMemory() / 4)
+
+    def _depth(self, result_bytes: int) -> int:
+        """The shallowest tree whose last level fits in the driver: each further level is a shuffle."""
+        partitions = self._blocks.getNumPartitions()
+        if partitions * result_bytes < 2**26:
+            return 1
+        most = min(16, self._result_room() // result_bytes)
+        return next((depth for depth in range(1, 12) if _last_level(partitions, depth) <= most), 12)
+
+
+def _last_level(partitions: int, depth: int) -> int:
+    """How many results `treeAggregate` sends to the driver."""
+    scale = max(math.ceil(partitions ** (1 / depth)), 2)
+    while partitions > scale + partitions / scale:
+        partitions //= scale
+    return partitions

@@ -1,0 +1,1 @@
+"""The TOML configuration: its sections, and how a file becomes them."""

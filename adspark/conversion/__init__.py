@@ -1,0 +1,1 @@
+"""The conversion jobs: read, transform, fit, write."""

@@ -1,0 +1,1 @@
+"""DataFrame to DataFrame. No paths, no RDDs."""

@@ -1,0 +1,1 @@
+"""NumPy, SciPy and numba. No Spark, no files."""

@@ -1,0 +1,1 @@
+"""Metrics to self-contained HTML."""

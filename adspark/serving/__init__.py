@@ -1,0 +1,1 @@
+"""What a bidder needs. Imports no Spark and needs no Java."""

@@ -1,0 +1,124 @@
+"""The stored form of every model: a JSON manifest, and NumPy arrays named by their checksums."""
+
+import hashlib
+import io
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from adspark.errors import InputError, QualityError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+REGISTRY_LOG = "log"
+_ENVELOPE = ("tool", "version", "entries", "checksum")  # outside the checksum
+
+
+class Folder(Protocol):
+    """What `pathlib.Path` and `adspark.storage.Location` have in common."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def parent(self) -> Self: ...
+    def __truediv__(self, name: str, /) -> Self: ...
+    def exists(self) -> bool: ...
+    def iterdir(self) -> Iterable[Self]: ...
+    def read_bytes(self) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class Artifact:
+    kind: str
+    description: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+    def pack(self) -> tuple[dict[str, Any], dict[str, bytes]]:
+        """The manifest, and the files that it names."""
+        files, listing = {}, {}
+        for name, array in self.arrays.items():
+            if not np.isfinite(array).all():
+                raise QualityError(f"The model's {name} are not all finite, so it was not saved.")
+            buffer = io.BytesIO()
+            np.save(buffer, np.ascontiguousarray(array), allow_pickle=False)
+            digest = hashlib.sha256(buffer.getbuffer()).hexdigest()
+            listing[name] = {"file": _file_name(name, digest), "sha256": digest}
+            files[listing[name]["file"]] = buffer.getvalue()
+        manifest = {"format_version": FORMAT_VERSION, "kind": self.kind, **self.description, "arrays": listing}
+        return {**manifest, "checksum": _checksum(manifest)}, files
+
+    @classmethod
+    def read(cls, folder: Folder) -> "Artifact":
+        """The model in a folder, or the current one of a registry."""
+        folder = resolve(folder)
+        manifest = _read_json(folder / MANIFEST)
+        version = manifest.get("format_version")
+        if version is None:
+            raise InputError(f"{folder} is not a model. Give the folder that a training job wrote.")
+        if version != FORMAT_VERSION:
+            raise InputError(
+                f"{folder} has model format {version!r}, and this adspark reads {FORMAT_VERSION}. Upgrade adspark."
+            )
+        if manifest.get("checksum") != _checksum(manifest):
+            raise _damaged(folder / MANIFEST)
+        arrays = {}
+        for name, entry in manifest["arrays"].items():
+            file = folder / _file_name(name, entry["sha256"])
+            data = file.read_bytes() if file.exists() else b""
+            if hashlib.sha256(data).hexdigest() != entry["sha256"]:
+                raise _damaged(file)
+            arrays[name] = np.load(io.BytesIO(data), allow_pickle=False)
+        skipped = (*_ENVELOPE, "format_version", "kind", "arrays")
+        return cls(manifest["kind"], {key: value for key, value in manifest.items() if key not in skipped}, arrays)
+
+
+def registry_state(registry: Folder) -> tuple[int, list[str]]:
+    """The number of a registry's newest log entry, and its models in the order published: the last is current."""
+    log = registry / REGISTRY_LOG
+    numbers = [int(entry.name) for entry in log.iterdir() if entry.name.isdecimal()] if log.exists() else []
+    if not numbers:
+        return 0, []
+    file = log / f"{max(numbers):08d}" / "entry.json"
+    models = _read_json(file).get("models")
+    if not isinstance(models, list) or not all(isinstance(name, str) for name in models):
+        raise _damaged(file)
+    return max(numbers), models
+
+
+def resolve(folder: Folder) -> Folder:
+    """The folder of the model meant. A registry, or `current` inside it, stands for its current model."""
+    if folder.name == "current" and not folder.exists() and (folder.parent / REGISTRY_LOG).exists():
+        folder = folder.parent
+    _, models = registry_state(folder)
+    if models:
+        return folder / "models" / models[-1]
+    if not (folder / MANIFEST).exists():
+        state = f"has no {MANIFEST} and no published model" if folder.exists() else "does not exist"
+        raise InputError(f"{folder} {state}. Give the folder of a finished training job, or a registry.")
+    return folder
+
+
+def _read_json(file: Folder) -> dict[str, Any]:
+    try:
+        value = json.loads(file.read_bytes()) if file.exists() else None
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        raise _damaged(file)
+    return value
+
+
+def _file_name(name: str, digest: str) -> str:
+    return f"{name}-{digest[:12]}.npy"
+
+
+def _checksum(manifest: dict[str, Any]) -> str:
+    content = {key: value for key, value in manifest.items() if key not in _ENVELOPE}
+    return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def _damaged(file: Folder) -> InputError:
+    return InputError(f"{file} is missing, truncated or altered. Copy the model again, or retrain it.")
