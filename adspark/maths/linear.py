@@ -1,0 +1,44 @@
+"""A fitted linear model on hashed buckets."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Linear:
+    buckets: np.ndarray  # int32[n], ascending; all other buckets have weight 0
+    weights: np.ndarray  # float32[n, margins]
+    intercepts: np.ndarray  # float64[margins]
+    shape: np.ndarray  # float64[]: the loss's own parameters
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    @cached_property
+    def _table(self) -> tuple[np.ndarray, np.ndarray]:
+        return row_table(self.buckets), np.pad(self.weights, ((1, 0), (0, 0)))
+
+    def weights_at(self, buckets: np.ndarray) -> np.ndarray:
+        rows, weights = self._table
+        return weights[rows.take(buckets, mode="clip")]
+
+    def margins(self, buckets: np.ndarray) -> np.ndarray:
+        """`buckets` is rows × tokens; the result is rows × margins."""
+        margins = np.tile(self.intercepts, (len(buckets), 1))
+        for column in buckets.T:
+            margins += self.weights_at(column)
+        return margins
+
+
+def row_table(buckets: np.ndarray) -> np.ndarray:
+    """For each bucket, 1 + its index in `buckets`, or 0. Read it with mode="clip": its last entry is 0."""
+    table = np.zeros(int(buckets.max(initial=0)) + 2, np.int32)
+    table[buckets] = np.arange(1, len(buckets) + 1)
+    return table
+
+
+def sigmoid(x: Any) -> Any:
+    return np.exp(-np.logaddexp(0.0, -x))

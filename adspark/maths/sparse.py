@@ -1,0 +1,90 @@
+"""The design matrix of a block, laid out for the processor's cache, and its products with vectors.
+
+Buckets are renumbered by falling frequency. The *common* ones, the first 65,535, carry most tokens: they are stored
+as 16-bit numbers, row by row, and their weights (four lanes each, 1 MiB in all) stay in cache. Tokens of *rare*
+buckets are listed apart in bucket order, so that their weights are read in one sweep.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
+
+from adspark.maths.dataset import Block
+
+MAX_COMMON = 2**16 - 1
+MAX_ROWS = 2**16
+_INTERLEAVE = 16  # rows summed side by side, so that no addition waits for the one before
+
+A = np.ndarray
+
+
+def lay_out(positions: A, common: int) -> Block:
+    """`positions` is rows × tokens. In the table, a rare token points at the spare row after the common ones."""
+    assert len(positions) <= MAX_ROWS
+    rows, columns = np.nonzero(positions >= common)
+    keys = np.sort((positions[rows, columns].astype(np.int64) - common) << 16 | rows)
+    return {
+        "common": np.minimum(positions, common).astype(np.uint16),
+        "rare": (keys >> 16).astype(np.uint32),
+        "rare_row": keys.astype(np.uint16),
+    }
+
+
+@intrinsic
+def _add_lanes(_: Any, target: Any, i: Any, source: Any, j: Any) -> Any:
+    """target[i, :] += source[j, :] on float32[:, 4], as one SIMD addition; numba would emit four."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def address(k: int) -> Any:
+            data = context.make_array(signature.args[k])(context, builder, arguments[k]).data
+            return builder.gep(builder.bitcast(data, ir.VectorType(ir.FloatType(), 4).as_pointer()), [arguments[k + 1]])
+
+        total = builder.fadd(builder.load(address(0), align=4), builder.load(address(2), align=4))
+        builder.store(total, address(0), align=4)
+        return context.get_dummy_value()
+
+    return types.void(target, types.intp, source, types.intp), generate
+
+
+@njit(nogil=True)
+def gather(common: A, rare: A, rare_row: A, common_weights: A, rare_weights: A, margins: A) -> None:
+    """margins += X · weights."""
+    rows, tokens = common.shape
+    for first in range(0, rows, _INTERLEAVE):
+        for token in range(tokens):
+            for row in range(first, min(first + _INTERLEAVE, rows)):
+                _add_lanes(margins, row, common_weights, common[np.uintp(row), np.uintp(token)])
+    for lane in range(rare_weights.shape[1]):
+        for k in range(len(rare)):
+            margins[rare_row[k], lane] += rare_weights[rare[k], lane]
+
+
+@njit(nogil=True)
+def scatter(common: A, rare: A, rare_row: A, d_margins: A, d_common: A, d_rare: A) -> None:
+    """gradient += Xᵀ · d_margins."""
+    rows, tokens = common.shape
+    for row in range(rows):
+        for token in range(tokens):
+            _add_lanes(d_common, common[row, token], d_margins, row)
+    for lane in range(d_rare.shape[1]):
+        for k in range(len(rare)):
+            d_rare[rare[k], lane] += d_margins[rare_row[k], lane]
+
+
+@njit(nogil=True)
+def add_gram(common: A, weight: A, gram: A) -> None:
+    """gram += Xᵀ · diag(weight) · X for the first buckets, with a column of ones last."""
+    size = len(gram) - 1
+    present = np.empty(common.shape[1] + 1, np.uintp)
+    for row in range(len(common)):
+        present[0], count = size, 1
+        for position in common[row]:
+            if position < size:
+                present[count] = position
+                count += 1
+        for a in range(count):
+            for b in range(count):
+                gram[present[a], present[b]] += weight[row]
