@@ -24,6 +24,7 @@ _PINNED = {
     "spark.sql.csv.parser.columnPruning.enabled": "false",  # else a row's validity depends on the query
     "spark.sql.files.ignoreCorruptFiles": "false",
     "spark.sql.files.ignoreMissingFiles": "false",
+    "spark.sql.codegen.hugeMethodLimit": "8000",  # the JVM won't compile a longer method, and hashing makes them
 }
 _NO_RDDS = "adspark needs RDDs, which Spark Connect lacks: run it with spark-submit or on a classic Spark session."
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
+from urllib.parse import unquote
 
 from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark.sql import DataFrame, SparkSession
@@ -35,6 +36,11 @@ class Location:
         if self.uri.startswith("file:"):
             # Without this Hadoop keeps a .crc beside each local file, and refuses the file once it is edited.
             self._fs = self._jvm.org.apache.hadoop.fs.FileSystem.getLocal(self._conf).getRawFileSystem()
+
+    @classmethod
+    def from_spark(cls, spark: SparkSession, file_path: str) -> "Location":
+        """From the URL-encoded form in which Spark reports a row's file."""
+        return cls(spark, unquote(file_path))
 
     def __str__(self) -> str:
         return self.uri.removeprefix("file:")

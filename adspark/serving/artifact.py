@@ -51,7 +51,7 @@ class Artifact:
         return {**manifest, "checksum": _checksum(manifest)}, files
 
     @classmethod
-    def read(cls, folder: Folder) -> "Artifact":
+    def read(cls, folder: Folder, kind: str | None = None) -> "Artifact":
         """The model in a folder, or the current one of a registry."""
         folder = resolve(folder)
         manifest = _read_json(folder / MANIFEST)
@@ -64,6 +64,8 @@ class Artifact:
             )
         if manifest.get("checksum") != _checksum(manifest):
             raise _damaged(folder / MANIFEST)
+        if kind not in (None, manifest["kind"]):
+            raise InputError(f"{folder} holds a {manifest['kind']}, and this job needs a {kind}.")
         arrays = {}
         for name, entry in manifest["arrays"].items():
             file = folder / _file_name(name, entry["sha256"])

@@ -1,0 +1,43 @@
+"""Vectorised Python on the executors, from columns to columns."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from pyspark.sql import DataFrame
+from pyspark.sql import types as T
+
+from adspark.maths.dataset import Block
+
+
+def to_block(batch: Any, names: Sequence[str]) -> Block:
+    """Arrow columns as NumPy ones. A null number is NaN, and lists of one length are a matrix."""
+    block = {}
+    for name in names:
+        column = batch[name]
+        if hasattr(column, "flatten"):
+            block[name] = column.flatten().to_numpy().reshape(len(column), -1 if len(column.values) else 0)
+        else:
+            block[name] = column.to_numpy(zero_copy_only=False)
+    return block
+
+
+def with_scores(
+    frame: DataFrame, inputs: Sequence[str], score: Callable[[Block, Any], Block], outputs: Sequence[str], shared: Any
+) -> DataFrame:
+    """The frame with the float columns that `score(block of inputs, shared)` returns, and without any list inputs."""
+    broadcast = frame.sparkSession.sparkContext.broadcast(shared)
+    fields = [field for field in frame.schema if not (field.name in inputs and isinstance(field.dataType, T.ArrayType))]
+    kept = [field.name for field in fields]
+
+    def append(batches: Iterator[Any]) -> Iterator[Any]:
+        import pyarrow as pa
+
+        for batch in batches:
+            if batch.num_rows:
+                scores = score(to_block(batch, inputs), broadcast.value)
+                added = [pa.array(np.asarray(scores[name], float)) for name in outputs]
+                yield pa.record_batch([*(batch[name] for name in kept), *added], [*kept, *outputs])
+
+    schema = T.StructType([*fields, *(T.StructField(name, T.DoubleType()) for name in outputs)])
+    return frame.mapInArrow(append, schema)  # type: ignore[arg-type]

@@ -1,0 +1,117 @@
+"""The `forecast` job: the conversions still to come from clicks whose window is open.
+
+The variance of a sum of pending conversions has up to three parts: chance; the uncertainty of the intercepts and the
+delay's shape, which all clicks share; and that of a campaign's own weights, which its clicks can pin down only so far.
+The last two are Laplace approximations: gᵀ·H⁻¹·g, with g the sum's gradient.
+"""
+
+from typing import Any
+
+import numpy as np
+from pyspark.sql import Column, DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+from scipy import stats
+
+from adspark import storage, times
+from adspark.cluster.scoring import with_scores
+from adspark.config.conversion import Config
+from adspark.conversion import models
+from adspark.conversion.logs import Logs
+from adspark.errors import InputError
+from adspark.frames.columns import BUCKETS, CAMPAIGN, DELAY, TIME, WEIGHT
+from adspark.maths.dataset import Block
+from adspark.serving.conversion import ConversionModel
+
+LEVEL = 0.9
+_STEP = 1e-3
+
+
+def run(spark: SparkSession, config: Config, model: ConversionModel, as_of: int, out: str) -> dict[str, Any]:
+    with storage.output(spark, out, "forecast") as result:
+        models.require_window(model, config)
+        models.require_delay(model, "forecast")
+        start = as_of - times.span(config.window_days)
+        with Logs.read(spark, config, model.features).attributed(as_of, start) as attributed:
+            cells = _cells(attributed.clicks(start), model, as_of).persist()
+            try:
+                total = _finish(_grouped(cells, model), model, own_weights=False).drop("campaign").collect()[0]
+                if not total.clicks:
+                    raise InputError(f"There are no clicks in the window before {times.show(as_of)}. Check --as-of.")
+                result.table("forecast", _finish(cells, model).orderBy("campaign", "click_day"))
+                result.table("campaigns", _finish(_grouped(cells, model, "campaign"), model).orderBy("campaign"))
+            finally:
+                cells.unpersist()
+        summary = {"as_of": times.show(as_of), "from": times.show(max(start, 0)), "level": LEVEL, **total.asDict()}
+        result.json("summary.json", summary)
+    return summary
+
+
+def click_terms(clicks: Block, shared: tuple[ConversionModel, int]) -> Block:
+    """Each click's share of the sums: its chance of still converting, that chance's gradient, and its information."""
+    model, as_of = shared
+    loss, head, window_days = models.loss_of(model), model.heads["conversion"], model.details["window_days"]
+    margins, weight = head.margins(clicks[BUCKETS]), clicks[WEIGHT]
+    elapsed, seen = (as_of - clicks[TIME]) / times.DAY, ~np.isnan(clicks[DELAY])
+    count = loss.family.margins
+
+    def chance(shift: np.ndarray) -> np.ndarray:
+        at = margins + shift[:count], head.shape + shift[count:]
+        by_now = loss.converted_by(*at, elapsed)
+        return ~seen * np.maximum(loss.converted_by(*at, window_days) - by_now, 0) / np.maximum(1 - by_now, 1e-12)
+
+    steps = _STEP * np.eye(count + loss.shapes)
+    q = chance(0 * steps[0])
+    terms = {"observed": weight * seen, "pending": weight * q, "variance": weight**2 * q * (1 - q)}
+    terms |= {f"slope_{k}": weight * (chance(step) - q) / _STEP for k, step in enumerate(steps)}
+    time = np.where(seen, clicks[DELAY] / times.DAY, elapsed)
+    scores = loss(margins, head.shape, seen, time, np.ones(len(q))).d_margins
+    recency = 0.5 ** (elapsed / (model.details["settings"]["half_life_days"] or np.inf))
+    return terms | {f"information_{k}": weight * recency * scores[:, k] ** 2 for k in range(count)}
+
+
+def interval(mean: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Quantiles of the negative binomial with these moments: counts are small, whole and never below zero."""
+    mean = np.maximum(mean, 1e-12)
+    p = mean / np.maximum(variance, mean * (1 + 1e-6))
+    low, high = (stats.nbinom.ppf(tail, mean * p / (1 - p), p) for tail in ((1 - LEVEL) / 2, (1 + LEVEL) / 2))
+    return np.minimum(low, mean), np.maximum(high, mean)
+
+
+def _names(model: ConversionModel) -> tuple[list[str], list[str]]:
+    loss = models.loss_of(model)
+    slopes = [f"slope_{k}" for k in range(loss.family.margins + loss.shapes)]
+    return ["observed", "pending", "variance", *slopes], [f"information_{k}" for k in range(loss.family.margins)]
+
+
+def _cells(clicks: DataFrame, model: ConversionModel, as_of: int) -> DataFrame:
+    sums, information = _names(model)
+    inputs = [BUCKETS, TIME, DELAY, WEIGHT]
+    terms = with_scores(clicks.select(CAMPAIGN, *inputs), inputs, click_terms, sums + information, (model, as_of))
+    cells = terms.groupBy(F.col(CAMPAIGN).alias("campaign"), F.to_date(F.timestamp_micros(TIME)).alias("click_day")).agg(
+        F.count("*").alias("clicks"), *(F.sum(name).alias(name) for name in sums + information)
+    )
+    return cells.withColumns({name: F.sum(name).over(Window.partitionBy("campaign")) for name in information})
+
+
+def _grouped(cells: DataFrame, model: ConversionModel, *keys: str) -> DataFrame:
+    sums, information = _names(model)
+    totals = [F.coalesce(F.sum(name), F.lit(0)).alias(name) for name in ["clicks", *sums]]
+    return cells.groupBy(*keys).agg(*totals, *(F.max(name).alias(name) for name in information))
+
+
+def _finish(cells: DataFrame, model: ConversionModel, own_weights: bool = True) -> DataFrame:
+    sums, information = _names(model)
+    covariance, settings = np.array(model.details["fit"]["shared_covariance"]), model.details["settings"]
+    priors = [settings["l2"]] + [settings["delay_l2"] or settings["l2"]] * (len(information) - 1)
+
+    def bounds(cell: Block, _: None) -> Block:
+        slopes = np.column_stack([cell[name] for name in sums[3:]])
+        variance = cell["variance"] + np.einsum("ij,jk,ik->i", slopes, covariance, slopes)
+        if own_weights:  # in the total, the campaigns' errors are the intercepts' own
+            for k, name in enumerate(information):
+                variance += slopes[:, k] ** 2 / (cell[name] + priors[k] / 4)
+        return dict(zip(("pending_low", "pending_high"), interval(cell["pending"], variance), strict=True))
+
+    keys: list[str | Column] = [name for name in ("campaign", "click_day") if name in cells.columns]
+    cells = with_scores(cells, sums + information, bounds, ["pending_low", "pending_high"], None)
+    return cells.select(*keys, "clicks", "observed", "pending", "pending_low", "pending_high")

@@ -1,0 +1,64 @@
+"""The training methods. Each turns clicks into examples for the shared trainer; none touches Spark."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from adspark.config.conversion import Config
+from adspark.conversion.methods import baselines, counterfactual, dfm
+from adspark.conversion.methods.study import Study, Trained
+from adspark.errors import InputError, nearest
+
+
+def _nothing(config: Config) -> float:
+    return 0.0
+
+
+def _window(config: Config) -> float:
+    return config.window_days
+
+
+def _tau(config: Config) -> float:
+    return config.tau_days
+
+
+class Method(NamedTuple):
+    train: Callable[[Study], Trained]
+    lag_days: Callable[[Config], float] = _nothing  # how far before the cut-off its oldest history ends
+    needs_whole_window: bool = False
+    sees_future: bool = False
+
+    def reach_days(self, config: Config) -> float:
+        """The age of the oldest click that it can use."""
+        return config.history_days + self.lag_days(config)
+
+    def least_days(self, config: Config) -> float:
+        """The age that the oldest click must have."""
+        if lag := self.lag_days(config):
+            return lag + min(config.history_days, config.window_days / 10)
+        return config.window_days if self.needs_whole_window else 0.0
+
+
+METHODS = {
+    "dfm": Method(dfm.bucketed, needs_whole_window=True),
+    "dfm-exponential": Method(dfm.exponential),
+    "dfm-em": Method(dfm.exponential_by_em),
+    "naive": Method(baselines.naive),
+    "shifted": Method(baselines.shifted, _window),
+    "rescale": Method(baselines.rescale, _window),
+    "stc": Method(baselines.short_term, _window),
+    "ulc": Method(counterfactual.ulc, _tau),
+    "fsiw": Method(counterfactual.fsiw, _tau),
+    "oracle": Method(baselines.naive, sees_future=True),
+}
+
+
+def lookup(name: str, config: Config) -> Method:
+    if name not in METHODS:
+        raise InputError(f"Unknown method '{name}'. {nearest(name, METHODS)}")
+    method = METHODS[name]
+    if method.needs_whole_window and config.history_days < config.window_days:
+        raise InputError(
+            f"{name} learns the longest delays only from clicks a whole window old. Raise training.history_days to "
+            f"at least {config.window_days:g}, shorten attribution.window_days, or use dfm-exponential."
+        )
+    return method

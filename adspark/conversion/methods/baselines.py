@@ -1,0 +1,65 @@
+"""The models that Chapelle compares with (section 6.3). All are logistic regressions."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from adspark.conversion.methods.study import LOGISTIC, Span, Study, Trained, converted, examples, select
+from adspark.maths.dataset import Block
+
+_DELAY_STEPS = 4096
+
+
+def naive(study: Study) -> Trained:
+    """A pending click is a negative. Given labels from the future, this is the oracle."""
+    return Trained({"conversion": study.fit(LOGISTIC, _as_seen, (study.span, 0.0))})
+
+
+def shifted(study: Study) -> Trained:
+    """Only clicks whose window has closed."""
+    return Trained({"conversion": study.fit(LOGISTIC, _as_seen, (study.span, study.span.window_days))})
+
+
+def rescale(study: Study) -> Trained:
+    """`naive`, divided by the share of its clicks' conversions already seen, going by matured clicks' delays."""
+    delays, ages = study.rows.aggregate(_histograms, np.add, study.span)
+    if not delays.sum():
+        raise study.starved("rescale")
+    seen_by_age = (np.cumsum(delays) - delays / 2) / delays.sum()
+    seen_by_age[-1] = 1.0
+    return Trained(naive(study).heads, float(seen_by_age @ ages / ages.sum()))
+
+
+def short_term(study: Study) -> Trained:
+    """STC: P(converts within a day) ÷ P(within a day | converts). A short window shortens the day."""
+    shared = study.span, min(1.0, study.span.window_days / 7)
+    share = study.fit(LOGISTIC, _early_among_converted, shared, stage="share")
+    return Trained({"conversion": study.fit(LOGISTIC, _early, shared), "share": share})
+
+
+def _as_seen(rows: Block, shared: tuple[Span, float]) -> Block:
+    rows = shared[0].recent(rows, shared[1])
+    return examples(rows, converted(rows))
+
+
+def _early(rows: Block, shared: tuple[Span, float]) -> Block:
+    span, short_days = shared
+    rows = span.recent(rows, short_days)
+    return examples(rows, rows["delay_days"] <= short_days)
+
+
+def _early_among_converted(rows: Block, shared: tuple[Span, float]) -> Block:
+    span, short_days = shared
+    rows = span.recent(select(rows, converted(rows)), span.window_days)
+    return examples(rows, rows["delay_days"] <= short_days)
+
+
+def _histograms(blocks: Iterable[Block], span: Span) -> np.ndarray:
+    """Of matured conversions' delays and of the training clicks' ages. The last bin is the window and beyond."""
+    sums = np.zeros((2, _DELAY_STEPS + 1))
+    for rows in blocks:
+        matured = span.recent(select(rows, converted(rows)), span.window_days)
+        for total, part, column in zip(sums, (matured, span.recent(rows)), ("delay_days", "elapsed_days"), strict=True):
+            step = np.minimum(part[column] / span.window_days, 1) * _DELAY_STEPS
+            total += np.bincount(step.astype(int), part["weight"], len(total))
+    return sums

@@ -1,0 +1,71 @@
+"""Files to DataFrames. A format is a function from files to frames, one frame for each layout among them.
+
+Each frame has the files' own columns, FILE, and PROBLEM for a row that could not be parsed.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from adspark.config.base import Table
+from adspark.errors import InputError, nearest
+from adspark.formats import criteo, csv, files, jsonl, parquet
+from adspark.formats.names import MissingColumnError, Part, align, unite
+from adspark.frames.columns import PROBLEM, own
+from adspark.storage import Location
+
+__all__ = ["FORMATS", "MissingColumnError", "read"]
+
+Reader = Callable[[list[Location], Table, Sequence[str]], list[Part]]
+
+FORMATS: dict[str, tuple[Reader, tuple[str, ...]]] = {
+    "parquet": (parquet.read, ("parquet", "parq", "pq")),
+    "csv": (csv.read, ("csv", "tsv", "txt", "psv", "tab")),
+    "jsonl": (jsonl.read, ("jsonl", "ndjson", "json")),
+    "criteo": (criteo.read, ()),
+}
+
+
+def read(
+    spark: SparkSession, table: Table, section: str, needed: Sequence[str] = (), optional: Sequence[str] = ()
+) -> DataFrame:
+    """The table's rows that pass `where`. Columns asked for are spelt as asked, whatever their case in the files."""
+    found = files.find(spark, table.path)
+    name = (table.format or _format_of(found, section)).lower()
+    if name not in FORMATS:
+        raise InputError(f"Unknown {section}.format '{name}'. {nearest(name, FORMATS)}")
+    parts = FORMATS[name][0](found, table, needed)
+    if not parts:
+        raise InputError(f"The files at {Location(spark, table.path)} hold no rows. Check {section}.path.")
+    frames = [align(files.with_folder_columns(part), part.files[0], needed, optional) for part in parts]
+    frame = reduce(lambda a, b: a.unionByName(b, allowMissingColumns=True), unite(frames))
+    return _filter(frame, table.where, section) if table.where else frame
+
+
+def _format_of(found: list[Location], section: str) -> str:
+    by_format = {}
+    for file in found:
+        suffixes = reversed(file.name.lower().split(".")[1:])
+        known = (name for suffix in suffixes for name, (_, endings) in FORMATS.items() if suffix in endings)
+        by_format[next(known, None)] = file
+    if None in by_format or len(by_format) > 1:
+        names = " and ".join(str(file) for file in by_format.values())
+        raise InputError(
+            f"Can't tell one format from the name of {names}. Set {section}.format to one of {', '.join(FORMATS)}, "
+            f"or narrow {section}.path with a glob such as *.csv."
+        )
+    return str(next(iter(by_format)))
+
+
+def _filter(frame: DataFrame, where: str, section: str) -> DataFrame:
+    try:
+        # A broken row whose filter can't be evaluated stays, to be counted as invalid.
+        return frame.where(F.coalesce(F.expr(where), F.col(PROBLEM).isNotNull()))
+    except PySparkException as error:
+        unknown = re.search(r"with name `(.+?)` cannot be resolved", str(error))
+        reason = f"there is no column '{unknown[1]}'. {nearest(unknown[1], own(frame))}" if unknown else None
+        raise InputError(f"{section}.where is not a Spark SQL filter: {reason or str(error).strip().splitlines()[0]}") from None

@@ -1,0 +1,74 @@
+"""Last-click attribution, by one sort of each user's events: a range join would be quadratic for a bot."""
+
+from pyspark.sql import Column, DataFrame, Window, WindowSpec
+from pyspark.sql import functions as F
+
+from adspark import times
+from adspark.frames import columns
+from adspark.frames.columns import ADVERTISER, CONTENT, DELAY, ID, PROBLEM, ROW, SEEN, SIDE, STATUS, TIME, USER
+
+_LEFT_OUT = ("duplicate", "anonymous", "invalid", "after_as_of")
+STATUSES = {
+    "clicks": ("kept", *_LEFT_OUT),
+    "conversions": ("attributed", "repeat", "too_late", "unmatched", *_LEFT_OUT),
+}
+
+
+def attribute(events: DataFrame, as_of: int, window_days: float, has_ids: bool = True) -> DataFrame:
+    """Every event with its STATUS, and each kept click with its DELAY if it has converted by `as_of`.
+
+    In a user's events in order, a click's first conversion is simply the next event.
+    """
+    status = (
+        F.when(F.col(SEEN) >= as_of, "after_as_of")
+        .when(F.col(PROBLEM).isNotNull(), "invalid")
+        .when(F.col(USER).isNull(), "anonymous")
+    )
+    events = events.withColumn(STATUS, status)
+    if has_ids:
+        events = mark_duplicates(events)
+    counts, is_click, time = F.col(STATUS).isNull(), F.col(SIDE) == "clicks", F.col(TIME)
+    history = _window(counts, USER, ADVERTISER).orderBy(TIME, SIDE, ID, *_content(events))  # "clicks" sorts first
+    last_click = F.last(F.when(is_click, time), True).over(history.rowsBetween(Window.unboundedPreceding, 0))
+    delay = F.lead(F.when(~is_click, time)).over(history) - time
+    window = times.span(window_days)
+    outcome = (
+        F.when(is_click, "kept")
+        .when(last_click.isNull(), "unmatched")
+        .when(time - last_click > window, "too_late")
+        .when(F.lag(is_click).over(history), "attributed")
+        .otherwise("repeat")
+    )
+    return events.withColumns(
+        {STATUS: F.coalesce(STATUS, outcome), DELAY: F.when(counts & is_click & (delay <= window), delay)}
+    )
+
+
+def mark_duplicates(events: DataFrame) -> DataFrame:
+    """Among events that have no STATUS yet and share an id, all but the earliest become duplicates."""
+    counts = F.col(STATUS).isNull() & F.col(ID).isNotNull()
+    # Each advertiser numbers its own orders, so an id is unique only within one.
+    copies = _window(counts, SIDE, ADVERTISER, ID).orderBy(TIME, USER, *_content(events))
+    status = F.when(counts & (F.row_number().over(copies) > 1), "duplicate").otherwise(F.col(STATUS))
+    return events.withColumn(STATUS, status)
+
+
+def labelled(clicks: DataFrame, as_of: int) -> DataFrame:
+    """Kept clicks as users see them."""
+    return columns.own_beside(
+        clicks,
+        converted=F.col(DELAY).isNotNull(),
+        delay_days=F.col(DELAY) / times.DAY,
+        elapsed_days=(as_of - F.col(TIME)) / times.DAY,
+    )
+
+
+def _window(counts: Column, *keys: str) -> WindowSpec:
+    """Rows that don't count are scattered, so that a flood of them, such as the anonymous, makes no hot partition."""
+    scatter = F.when(~counts, F.xxhash64(TIME, CONTENT))
+    return Window.partitionBy(*keys, scatter)
+
+
+def _content(events: DataFrame) -> list[str]:
+    """The whole row decides only between clicks that are alike in all that a model sees."""
+    return [CONTENT, ROW] if ROW in events.columns else [CONTENT]
