@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from adspark import __version__
 from adspark.errors import InputError
-from adspark.serving.artifact import MANIFEST, Artifact
+from adspark.serving.artifact import MANIFEST, Artifact, registry_entry
 
 _STAGING = "_staging-"
 
@@ -108,6 +108,16 @@ class Location:
         with self.create() as stream:
             stream.write(data)
 
+    def write_joined(self, parts: list["Location"]) -> None:
+        """The parts' bytes end to end, streamed through the JVM."""
+        with self.create() as stream:
+            for part in parts:
+                source = part._fs.open(part._path)
+                try:
+                    source.transferTo(stream)
+                finally:
+                    source.close()
+
     def write_json(self, value: Any) -> None:
         self.write_bytes(json.dumps(value, indent=2, allow_nan=False, ensure_ascii=False).encode() + b"\n")
 
@@ -156,6 +166,16 @@ class Output:
             (self.staging / name).write_bytes(data)
         self.manifest.update(manifest)
 
+    @property
+    def entries(self) -> list[str]:
+        return [entry.name for entry in self.staging.iterdir() if not entry.name.startswith(".")]
+
+    def seal(self, kind: str) -> None:
+        """Writes the manifest, which marks the staged result as complete."""
+        manifest = {"tool": "adspark", "version": __version__, "kind": kind, **self.manifest, "entries": self.entries}
+        (self.staging / "_manifest").write_json(manifest)
+        (self.staging / "_manifest").replace(self.staging / MANIFEST)
+
 
 @contextmanager
 def output(spark: SparkSession, uri: str, kind: str) -> Iterator[Output]:
@@ -172,18 +192,20 @@ def output(spark: SparkSession, uri: str, kind: str) -> Iterator[Output]:
     result = Output(folder, staging)
     try:
         yield result
-        entries = [entry.name for entry in staging.iterdir() if not entry.name.startswith(".")]
-        _refuse_clashes(folder, entries)
-        manifest = {"tool": "adspark", "version": __version__, "kind": kind, **result.manifest, "entries": entries}
-        (staging / "_manifest").write_json(manifest)
+        _refuse_clashes(folder, result.entries)
+        result.seal(kind)
     except BaseException:
         with suppress(Py4JError, OSError):  # the JVM may be what failed; the next run sweeps up
             staging.delete()
             if is_new and not folder.iterdir():
                 folder.delete()
         raise
-    (staging / "_manifest").replace(staging / MANIFEST)
     _install(staging, folder)
+
+
+def is_empty_registry(folder: Location) -> bool:
+    """As on a nightly pipeline's first run, before anything has been published."""
+    return not (folder / MANIFEST).exists() and not registry_entry(folder)[0]
 
 
 def read_manifest(folder: Location) -> dict[str, Any] | None:

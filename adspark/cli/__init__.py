@@ -3,11 +3,11 @@
 import logging
 import sys
 
-from adspark.cli import conversion
+from adspark.cli import conversion, operations, placement, start
 from adspark.cli.common import Progress, app
 from adspark.errors import AdsparkError
 
-__all__ = ["conversion", "main"]  # importing a module registers its commands
+__all__ = ["conversion", "main", "operations", "placement", "start"]  # importing a module registers its commands
 
 
 def main(*command: str) -> None:
@@ -17,6 +17,15 @@ def main(*command: str) -> None:
     log.setLevel(logging.INFO)
     try:
         app([*command, *sys.argv[1:]], prog_name="adspark")
-    except AdsparkError as error:
-        log.error("adspark: %s", error)
-        sys.exit(error.exit_status)
+    except Exception as error:
+        known = error if isinstance(error, AdsparkError) else _from_spark(error)
+        if known is None:
+            raise
+        log.error("adspark: %s", known)
+        sys.exit(known.exit_status)
+
+
+def _from_spark(error: Exception) -> AdsparkError | None:
+    from adspark.formats.failures import as_input_error
+
+    return as_input_error(error)

@@ -41,12 +41,16 @@ def time_option(name: str, meaning: str) -> typer.models.OptionInfo:
     def parse(text: str) -> int:
         return times.parse(text)
 
-    return typer.Option(name, parser=parse, metavar="TIME", help=f"{meaning} ISO 8601 (UTC by default) or epoch seconds.")
+    return typer.Option(
+        name, parser=parse, metavar="TIME", help=f"{meaning} ISO 8601 (UTC by default) or epoch seconds."
+    )
 
 
 ConfigPath = Annotated[str, typer.Option("--config", metavar="FILE", help="The TOML config.")]
 ModelPath = Annotated[str, typer.Option("--model", metavar="MODEL", help="A model's folder, or a registry.")]
 Out = Annotated[str, typer.Option("--out", metavar="DIR", help="The folder to write. A rerun replaces its result.")]
+AsOf = Annotated[int, time_option("--as-of", "The cut-off: only earlier events exist.")]
+WarmStart = Annotated[str | None, typer.Option(metavar="MODEL", help="Start from this model, or a registry's.")]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same logs.")]
 
 

@@ -1,1 +1,144 @@
 """The conversion commands."""
+
+import logging
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from adspark.cli.common import AsOf, ConfigPath, ModelPath, Out, WarmStart, app, number, print_table, time_option
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from adspark.config.conversion import Config
+
+PANEL = "Conversion rates"
+Start = Annotated[int, time_option("--from", "The first click time, included.")]
+End = Annotated[int, time_option("--to", "The end of the range, not included.")]
+
+
+def begin(path: str) -> tuple["SparkSession", "Config"]:
+    """The config comes first, so that a mistake in it is reported before Spark starts."""
+    from adspark import session
+    from adspark.config import base, conversion
+
+    config = base.load(conversion.Config, path)
+    return session.start(), config
+
+
+@app.command(rich_help_panel=PANEL)
+def attribute(config: ConfigPath, as_of: AsOf, out: Out) -> None:
+    """Give each conversion to its last click, and account for every row."""
+    from adspark.conversion import attribute
+
+    summary = attribute.run(*begin(config), as_of, out)
+    sides = [summary["clicks"], summary["conversions"]]
+    statuses = dict.fromkeys(["read", "kept", *sides[1]])
+    rows = [[status, *(f"{side[status]:,}" if status in side else "" for side in sides)] for status in statuses]
+    print_table(["", "clicks", "conversions"], rows)
+
+
+@app.command(rich_help_panel=PANEL)
+def train(
+    config: ConfigPath,
+    as_of: AsOf,
+    out: Out,
+    method: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="dfm, dfm-exponential, dfm-em, naive, shifted, rescale, stc, ulc or fsiw. Default: the config's.",
+        ),
+    ] = None,
+    warm_start: WarmStart = None,
+) -> None:
+    """Fit a model to the raw logs as they stood at the cut-off."""
+    from adspark.conversion import models, train
+    from adspark.storage import Location, is_empty_registry
+
+    spark, settings = begin(config)
+    if warm_start and is_empty_registry(Location(spark, warm_start)):
+        logging.getLogger(__name__).info("%s holds no model yet, so the fit starts cold.", warm_start)
+        warm_start = None
+    start = models.read(spark, warm_start) if warm_start else None
+    model = train.run(spark, settings.with_training(method=method or settings.training.method), as_of, out, start)
+    fit = model.details["fit"]
+    print(f"Saved {model.details['method']} to {out}: {fit['clicks']:,} clicks, {fit['passes']} passes.")
+
+
+@app.command(rich_help_panel=PANEL)
+def predict(
+    config: ConfigPath,
+    model: ModelPath,
+    start: Start,
+    end: End,
+    out: Out,
+    path: Annotated[str | None, typer.Option("--input", metavar="PATH", help="Clicks other than the config's.")] = None,
+) -> None:
+    """Score clicks with their probability of converting, and their eCPM if the config has [bidding]."""
+    from adspark.conversion import models, predict
+
+    spark, settings = begin(config)
+    summary = predict.run(spark, settings, models.read(spark, model), start, end, out, path)
+    print(f"Scored {summary['clicks']:,} clicks: {out}/predictions")
+
+
+@app.command(rich_help_panel=PANEL)
+def evaluate(config: ConfigPath, model: ModelPath, start: Start, end: End, as_of: AsOf, out: Out) -> None:
+    """Judge a model on later clicks whose window has closed."""
+    from adspark.conversion import evaluate, models
+
+    spark, settings = begin(config)
+    print_evaluations([evaluate.run(spark, settings, models.read(spark, model), start, end, as_of, out)])
+    print(f"\nReport: {out}/report.html")
+
+
+def print_evaluations(results: list[dict[str, Any]]) -> None:
+    rows = [
+        [m["method"], f"{m['clicks']:,}", number(m["log_loss"]), number(m["calibration"], ".3f"), number(m["auc"])]
+        for m in results
+    ]
+    print_table(["method", "clicks", "log loss", "predicted ÷ actual", "AUC"], rows)
+
+
+@app.command(rich_help_panel=PANEL)
+def backtest(
+    config: ConfigPath,
+    start: Annotated[int, time_option("--from", "The first test day.")],
+    days: Annotated[int, typer.Option(min=1, max=366, metavar="N", help="The number of test days.")],
+    as_of: AsOf,
+    out: Out,
+    methods: Annotated[
+        str, typer.Option(metavar="A,B", help="Default: all but dfm-em. naive and oracle are always added.")
+    ] = "",
+    protocol: Annotated[
+        str, typer.Option(metavar="NAME", help="`paper` is Chapelle's experiment: 21 days, no decay, six methods.")
+    ] = "default",
+) -> None:
+    """Compare methods: train each as of every test morning, and score that day."""
+    from adspark.conversion import backtest
+    from adspark.report.conversion import backtest_verdict
+
+    measured = backtest.run(*begin(config), start, days, as_of, out, methods.replace(",", " ").split(), protocol)
+    formats = {"log_loss": ".4f", "calibration": ".3f", "gap_closed": ".0%"}
+    rows = [
+        [name, *(number(result[part][key], spec) for part in ("overall", "recent") for key, spec in formats.items())]
+        for name, result in sorted(measured["methods"].items(), key=lambda item: item[1]["overall"]["log_loss"] or 0)
+    ]
+    header = ["log loss", "predicted\n÷ actual", "gap\nclosed"]
+    print_table(["method", *header, "recent:\nlog loss", *header[1:]], rows)
+    print("", *backtest_verdict(measured), f"Report: {out}/report.html", sep="\n")
+
+
+@app.command(rich_help_panel=PANEL)
+def forecast(config: ConfigPath, model: ModelPath, as_of: AsOf, out: Out) -> None:
+    """Estimate the conversions still to come from clicks whose window is open."""
+    from adspark.conversion import forecast, models
+
+    spark, settings = begin(config)
+    total = forecast.run(spark, settings, models.read(spark, model), as_of, out)
+    print(
+        f"{total['observed']:,.0f} conversions seen, and {total['pending']:,.0f} still to come "
+        f"({total['level']:.0%} interval: {total['pending_low']:,.0f} to {total['pending_high']:,.0f}).\n"
+        f"By campaign and click day: {out}/forecast"
+    )

@@ -8,13 +8,24 @@ from typing import Any, TypeVar
 
 import psutil
 from pyspark import RDD, Broadcast, StorageLevel
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
 
 from adspark.cluster import mapped
 from adspark.errors import InputError
 from adspark.maths.dataset import Block
 
 R = TypeVar("R")
+
+
+@contextmanager
+def on_disk(frame: DataFrame) -> Iterator[DataFrame]:
+    """The frame, computed once for all its uses."""
+    frame = frame.persist(StorageLevel.DISK_ONLY)
+    try:
+        yield frame
+    finally:
+        frame.unpersist()
 
 
 @contextmanager
@@ -36,6 +47,30 @@ def cache_blocks(frame: DataFrame, build: Callable[[Iterator[Any]], Iterable[Blo
         packed.unpersist()
         for broadcast in broadcasts:
             broadcast.destroy()
+
+
+def spread(frame: DataFrame, key: Column, partitions: int) -> DataFrame:
+    """Key k goes to partition k mod `partitions`. Hashing a few keys, as `repartition` does, would be lopsided."""
+    home = F.pmod(F.hash("id"), F.lit(partitions)).alias("home")
+    pilots = frame.sparkSession.range(0, 64 * partitions, 1, 1).groupBy(home).agg(F.min("id")).orderBy("home").collect()
+    return frame.repartition(partitions, F.array(*(F.lit(row[1]).cast("long") for row in pilots))[key % partitions])
+
+
+def regroup(batches: Iterable[Any], cuts: Callable[[Any], Iterable[int]]) -> Iterator[Any]:
+    """Arrow batches cut anew. `cuts` gives the places where a piece ends; what follows them waits for more rows."""
+    import pyarrow as pa
+
+    held = None
+    for batch in filter(len, batches):
+        held = pa.Table.from_batches([held, batch]).combine_chunks().to_batches()[0] if held else batch
+        first = 0
+        for stop in cuts(held):
+            if stop > first:
+                yield held.slice(first, stop - first)
+            first = stop
+        held = held.slice(first)
+    if held:
+        yield held
 
 
 class SparkDataset:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
 from adspark.maths.dataset import Block
@@ -41,3 +41,19 @@ def with_scores(
 
     schema = T.StructType([*fields, *(T.StructField(name, T.DoubleType()) for name in outputs)])
     return frame.mapInArrow(append, schema)  # type: ignore[arg-type]
+
+
+def generate(spark: SparkSession, chunks: int, make: Callable[[int], Block], schema: dict[str, str]) -> DataFrame:
+    """The rows of `make(0)`, `make(1)`…, in order. `schema` gives each column's type, "long" or "double"."""
+
+    def batches(indices: Iterator[Any]) -> Iterator[Any]:
+        import pyarrow as pa
+
+        for batch in indices:
+            for block in map(make, batch["id"].to_pylist()):
+                typed = [block[name].astype(float if kind == "double" else np.int64) for name, kind in schema.items()]
+                yield pa.record_batch(typed, list(schema))
+
+    partitions = min(chunks, max(spark.sparkContext.defaultParallelism, chunks // 32))
+    described = ", ".join(f"{name} {kind}" for name, kind in schema.items())
+    return spark.range(0, chunks, 1, partitions).mapInArrow(batches, described)  # type: ignore[arg-type]

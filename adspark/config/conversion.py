@@ -24,7 +24,9 @@ Share = Annotated[float, Field(ge=0, le=1)]
 def _known_zone(name: str) -> str:
     zones = {zone.lower(): zone for zone in zoneinfo.available_timezones() if "/" in zone or zone == "UTC"}
     if name.lower() not in zones:
-        raise ValueError(f"unknown time zone '{name}'. Use a name such as America/New_York. {nearest(name, zones.values())}")
+        raise ValueError(
+            f"unknown time zone '{name}'. Use a name such as America/New_York. {nearest(name, zones.values())}"
+        )
     return zones[name.lower()]
 
 
@@ -171,9 +173,13 @@ class Config(Section):
             if not (clicks.user and conversions.user):
                 raise ValueError("clicks.user and conversions.user are needed to match the logs. Add both.")
             if (clicks.advertiser is None) != (conversions.advertiser is None):
-                raise ValueError("only one log has `advertiser`. Give it in both [clicks] and [conversions], or neither.")
+                raise ValueError(
+                    "only one log has `advertiser`. Give it in both [clicks] and [conversions], or neither."
+                )
         leaks = {plain_name(name) for name in (*LABELS, clicks.conversion_time or "converted")}
         for name in self.features.definition.fields:
             if plain_name(name) in leaks:
-                raise ValueError(f"'{name}' is a leak: it is not known when a click is bid on. Take it out of [features].")
+                raise ValueError(
+                    f"'{name}' is a leak: it is not known when a click is bid on. Take it out of [features]."
+                )
         return self

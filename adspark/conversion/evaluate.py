@@ -21,7 +21,6 @@ def run(
     spark: SparkSession, config: Config, model: ConversionModel, start: int, end: int, as_of: int, out: str
 ) -> dict[str, Any]:
     with storage.output(spark, out, "evaluation") as result:
-        _check_range(config, model, start, end, as_of)
         measured = from_logs(Logs.read(spark, config, model.features), model, start, end, as_of)
         result.json("metrics.json", measured)
         result.text("report.html", report.evaluation(measured, model.details["fit"]["trace"]))
@@ -57,8 +56,12 @@ def _check_range(config: Config, model: ConversionModel, start: int, end: int, a
         return
     fault = "were known when the model was trained" if start < first else "may still convert"
     if first < as_of - window:
-        cure = f"As of {times.show(as_of)}, clicks from {times.show(first)} to {times.show(as_of - window)} can be judged."
+        cure = (
+            f"As of {times.show(as_of)}, clicks from {times.show(first)} to {times.show(as_of - window)} can be judged."
+        )
     else:
         ready = times.show(max(end, first + times.DAY) + window)
-        cure = f"No range can be judged yet: it starts at {times.show(first)}, and needs an --as-of of {ready} or later."
+        cure = (
+            f"No range can be judged yet: it starts at {times.show(first)}, and needs an --as-of of {ready} or later."
+        )
     raise InputError(f"Some of those clicks {fault}. {cure}")

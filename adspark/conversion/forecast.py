@@ -13,6 +13,7 @@ from pyspark.sql import functions as F
 from scipy import stats
 
 from adspark import storage, times
+from adspark.cluster.blocks import on_disk
 from adspark.cluster.scoring import with_scores
 from adspark.config.conversion import Config
 from adspark.conversion import models
@@ -32,15 +33,12 @@ def run(spark: SparkSession, config: Config, model: ConversionModel, as_of: int,
         models.require_delay(model, "forecast")
         start = as_of - times.span(config.window_days)
         with Logs.read(spark, config, model.features).attributed(as_of, start) as attributed:
-            cells = _cells(attributed.clicks(start), model, as_of).persist()
-            try:
-                total = _finish(_grouped(cells, model), model, own_weights=False).drop("campaign").collect()[0]
+            with on_disk(_cells(attributed.clicks(start), model, as_of)) as cells:
+                total = _finish(_grouped(cells, model), model, own_weights=False).collect()[0]
                 if not total.clicks:
                     raise InputError(f"There are no clicks in the window before {times.show(as_of)}. Check --as-of.")
                 result.table("forecast", _finish(cells, model).orderBy("campaign", "click_day"))
                 result.table("campaigns", _finish(_grouped(cells, model, "campaign"), model).orderBy("campaign"))
-            finally:
-                cells.unpersist()
         summary = {"as_of": times.show(as_of), "from": times.show(max(start, 0)), "level": LEVEL, **total.asDict()}
         result.json("summary.json", summary)
     return summary
@@ -87,9 +85,9 @@ def _cells(clicks: DataFrame, model: ConversionModel, as_of: int) -> DataFrame:
     sums, information = _names(model)
     inputs = [BUCKETS, TIME, DELAY, WEIGHT]
     terms = with_scores(clicks.select(CAMPAIGN, *inputs), inputs, click_terms, sums + information, (model, as_of))
-    cells = terms.groupBy(F.col(CAMPAIGN).alias("campaign"), F.to_date(F.timestamp_micros(TIME)).alias("click_day")).agg(
-        F.count("*").alias("clicks"), *(F.sum(name).alias(name) for name in sums + information)
-    )
+    cells = terms.groupBy(
+        F.col(CAMPAIGN).alias("campaign"), F.to_date(F.timestamp_micros(TIME)).alias("click_day")
+    ).agg(F.count("*").alias("clicks"), *(F.sum(name).alias(name) for name in sums + information))
     return cells.withColumns({name: F.sum(name).over(Window.partitionBy("campaign")) for name in information})
 
 

@@ -1,16 +1,16 @@
 """From a config to attributed events that have passed the checks. Every conversion job starts here."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from adspark import formats, times
+from adspark.cluster.blocks import on_disk
 from adspark.config.conversion import Config, Log
 from adspark.conversion import accounting
 from adspark.errors import InputError
@@ -39,7 +39,11 @@ class Attributed(NamedTuple):
     summary: dict[str, dict[str, int]]
 
     def clicks(self, start: int = 0, end: int = times.LATEST) -> DataFrame:
-        return self.events.where((F.col(STATUS) == "kept") & (F.col(TIME) >= start) & (F.col(TIME) < end))
+        return kept_clicks(self.events, start, end)
+
+
+def kept_clicks(labelled: DataFrame, start: int = 0, end: int = times.LATEST) -> DataFrame:
+    return labelled.where((F.col(STATUS) == "kept") & (F.col(TIME) >= start) & (F.col(TIME) < end))
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,9 @@ class Logs:
     conversions: DataFrame | None
 
     @classmethod
-    def read(cls, spark: SparkSession, config: Config, features: Features | None = None) -> "Logs":
+    def read(
+        cls, spark: SparkSession, config: Config, features: Features | None = None, optional: Sequence[str] = ()
+    ) -> "Logs":
         """`features` is a model's; the default is the config's."""
         features = features or config.features.definition
         log.info("Reading the logs")
@@ -58,7 +64,9 @@ class Logs:
         if config.conversions:
             conversions = formats.read(spark, config.conversions, "conversions", named_columns(config.conversions))
         try:
-            clicks = formats.read(spark, config.clicks, "clicks", [*named_columns(config.clicks), *features.fields])
+            clicks = formats.read(
+                spark, config.clicks, "clicks", [*named_columns(config.clicks), *features.fields], optional
+            )
         except formats.MissingColumnError as error:
             theirs = map(plain_name, conversions.columns if conversions else [])
             if error.column in features.fields and plain_name(error.column) in theirs:
@@ -72,7 +80,9 @@ class Logs:
     def events(self, since: int = 0, whole_rows: bool = False) -> DataFrame:
         """Both logs as one frame. Events before `since` can't change a later click's label, and are left out."""
         section = self.config.clicks
-        section = events.settled(self.clicks, section, "clicks", [*self.features.numeric, *filter(None, [section.weight])])
+        section = events.settled(
+            self.clicks, section, "clicks", [*self.features.numeric, *filter(None, [section.weight])]
+        )
         frame = events.clicks(self.clicks, section, self.features, since)
         if self.conversions is None or self.config.conversions is None:
             return _narrow(events.split_joined(frame, section), section, self.features, whole_rows, whole_rows)
@@ -82,12 +92,13 @@ class Logs:
         return clicks.unionByName(conversions, allowMissingColumns=True)
 
     @contextmanager
-    def attributed(self, as_of: int, start: int, end: int | None = None, frame: DataFrame | None = None) -> Iterator[Attributed]:
+    def attributed(
+        self, as_of: int, start: int, end: int | None = None, frame: DataFrame | None = None
+    ) -> Iterator[Attributed]:
         """The events as of a cut-off. The labels of clicks from `start` to `end` must be complete, and are checked."""
         config = self.config
         since = start - 7 * times.DAY  # a week to compare the first days' volume with
-        frame = self.label(self.events(since) if frame is None else frame, as_of).persist(StorageLevel.DISK_ONLY)
-        try:
+        with on_disk(self.label(self.events(since) if frame is None else frame, as_of)) as frame:
             log.info("Attributing conversions as of %s", times.show(as_of))
             counts = accounting.Counts.of(frame, since)
             raw = {"clicks": self.clicks, "conversions": self.conversions or self.clicks}
@@ -97,8 +108,6 @@ class Logs:
                 last = min(as_of, (end or as_of) + times.span(config.window_days))
                 counts.check_volume(start, last, config)
             yield Attributed(frame, counts.summary)
-        finally:
-            frame.unpersist()
 
     def label(self, frame: DataFrame, as_of: int) -> DataFrame:
         has_ids = any(section and section.id for section in (self.config.clicks, self.config.conversions))

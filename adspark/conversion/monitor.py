@@ -44,7 +44,10 @@ def check(clicks: DataFrame, config: Config, model: ConversionModel, as_of: int)
     alarms = [
         f"{subject}: {cell['seen']:,.0f} conversions within one {name}, where {cell['expected']:,.0f} were expected."
         for name, horizon in horizons.items()
-        for subject, cell in [("Overall", horizon), *((f"Campaign {key!r}", c) for key, c in horizon["campaigns"].items())]
+        for subject, cell in [
+            ("Overall", horizon),
+            *((f"Campaign {key!r}", c) for key, c in horizon["campaigns"].items()),
+        ]
         if cell["alarm"]
     ]
     drift = feature_drift.measure(clicks, model.features, as_of)
@@ -82,11 +85,15 @@ def judge(counts: dict[str, dict[str, float]], settings: Monitor, by_campaign: b
     """Half of the false-alarm rate goes to the totals, and half is divided among the campaigns (Bonferroni)."""
     horizons = {}
     for name in HORIZONS:
-        cells = {key: [sums[f"{name}_{part}"] for part in ("seen", "expected", "variance")] for key, sums in counts.items()}
+        cells = {
+            key: [sums[f"{name}_{part}"] for part in ("seen", "expected", "variance")] for key, sums in counts.items()
+        }
         level = settings.false_alarm_rate / 2 / len(HORIZONS)
         total = np.sum([[0, 0, 0], *cells.values()], axis=0).tolist()
         tested = {key: cell for key, cell in cells.items() if by_campaign and cell[1] >= _LEAST_EXPECTED}
-        campaigns = {key: _test(*cell, settings.campaign_tolerance, level / len(tested)) for key, cell in tested.items()}
+        campaigns = {
+            key: _test(*cell, settings.campaign_tolerance, level / len(tested)) for key, cell in tested.items()
+        }
         horizons[name] = _test(*total, settings.overall_tolerance, level) | {"campaigns": campaigns}
     return horizons
 
@@ -101,4 +108,10 @@ def _test(seen: float, expected: float, variance: float, tolerance: float, level
         low, high = (size / (size + mean * factor) for factor in (1 - tolerance, 1 / (1 - tolerance)))
         p_value = min(1.0, 2 * stats.nbinom.cdf(count, size, low), 2 * stats.nbinom.sf(count - 1, size, high))
     ratio = seen / expected if expected else None
-    return {"seen": seen, "expected": expected, "ratio": ratio, "p_value": float(p_value), "alarm": bool(p_value < level)}
+    return {
+        "seen": seen,
+        "expected": expected,
+        "ratio": ratio,
+        "p_value": float(p_value),
+        "alarm": bool(p_value < level),
+    }

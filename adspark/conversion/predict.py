@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from pyspark import StorageLevel
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from adspark import formats, storage, times
+from adspark.cluster.blocks import on_disk
 from adspark.cluster.scoring import with_scores
 from adspark.config.conversion import Config
 from adspark.conversion import accounting
@@ -27,8 +27,7 @@ def run(
         raise InputError("--from must be before --to.")
     with storage.output(spark, out, "predictions") as result:
         raw, clicks = _clicks(spark, config, model, start, end, path)
-        clicks.persist(StorageLevel.DISK_ONLY)
-        try:
+        with on_disk(clicks):
             found = dict(clicks.groupBy(STATUS).count().collect())
             counts = {status: found.get(status, 0) for status in ("kept", "duplicate", "invalid", "after_as_of")}
             counts["read"] = sum(counts.values())
@@ -40,8 +39,6 @@ def run(
             ecpm = {"ecpm": 1000 * F.col(_CLICK_VALUE) * F.col(P)} if config.bidding else {}
             result.table("predictions", columns.own_beside(scored, p_conversion=F.col(P), **ecpm))
             result.table("rejected", accounting.rejected(clicks))
-        finally:
-            clicks.unpersist()
         summary = {"clicks": counts["kept"], "duplicate": counts["duplicate"], "invalid": counts["invalid"]}
         result.json("summary.json", summary)
     return summary
@@ -73,7 +70,9 @@ def _clicks(
     for key, given in bidding.items():
         value = values.number(frame, given, section.decimal) if isinstance(given, str) else F.lit(given)
         limit, wanted = (1.0, "a probability") if key == "p_click" else (1e15, "a price")
-        frame = columns.flag(frame, [(~F.coalesce(value.between(0, limit), F.lit(False)), f"'{given}' is not {wanted}")])
+        frame = columns.flag(
+            frame, [(~F.coalesce(value.between(0, limit), F.lit(False)), f"'{given}' is not {wanted}")]
+        )
         click_value *= value
     status = F.when(F.col(PROBLEM).isNotNull(), "invalid")
     row = F.coalesce(UNPARSED, F.to_json(F.struct(*map(columns.col, columns.own(frame)))))

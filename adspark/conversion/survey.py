@@ -44,7 +44,9 @@ class Survey(NamedTuple):
     def check(self, config: Config, as_of: int) -> None:
         period = f"from {times.show(max(as_of - times.span(config.history_days), 0))} to {times.show(as_of)}"
         if not self.clicks:
-            raise InputError(f"There are no clicks {period}. Check --as-of, clicks.where and the clicks' times and users.")
+            raise InputError(
+                f"There are no clicks {period}. Check --as-of, clicks.where and the clicks' times and users."
+            )
         if not self.conversions:
             raise InputError(
                 f"There are no conversions for the {self.clicks:,} clicks {period}. Check that both logs write users, "

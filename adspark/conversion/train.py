@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 
 from adspark import storage, times
 from adspark.cluster import scoring
-from adspark.cluster.blocks import SparkDataset, cache_blocks
+from adspark.cluster.blocks import SparkDataset, cache_blocks, regroup
 from adspark.config.conversion import Config
 from adspark.conversion import methods, models
 from adspark.conversion.logs import Logs
@@ -72,23 +72,8 @@ def training_rows(clicks: DataFrame, config: Config, as_of: int) -> AbstractCont
 
 
 def _blocks(batches: Iterator[Any]) -> Iterator[Block]:
-    import pyarrow as pa
-
-    def pieces() -> Iterator[Any]:
-        for batch in batches:
-            yield from (batch.slice(first, _BLOCK_ROWS) for first in range(0, len(batch), _BLOCK_ROWS))
-
-    def joined(held: list[Any]) -> Block:
-        return scoring.to_block(pa.Table.from_batches(held).combine_chunks().to_batches()[0], held[0].schema.names)
-
-    held: list[Any] = []
-    for piece in pieces():
-        held.append(piece)
-        if sum(map(len, held)) >= _BLOCK_ROWS or sum(batch.nbytes for batch in held) > 2**24:
-            yield joined(held)
-            held = []
-    if held:
-        yield joined(held)
+    for batch in regroup(batches, lambda held: range(_BLOCK_ROWS, len(held) + 1, _BLOCK_ROWS)):
+        yield scoring.to_block(batch, batch.schema.names)
 
 
 def fit(rows: Dataset, survey: Survey, config: Config, as_of: int, starts: Starts) -> ConversionModel:

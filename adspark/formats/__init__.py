@@ -68,4 +68,6 @@ def _filter(frame: DataFrame, where: str, section: str) -> DataFrame:
     except PySparkException as error:
         unknown = re.search(r"with name `(.+?)` cannot be resolved", str(error))
         reason = f"there is no column '{unknown[1]}'. {nearest(unknown[1], own(frame))}" if unknown else None
-        raise InputError(f"{section}.where is not a Spark SQL filter: {reason or str(error).strip().splitlines()[0]}") from None
+        raise InputError(
+            f"{section}.where is not a Spark SQL filter: {reason or str(error).strip().splitlines()[0]}"
+        ) from None

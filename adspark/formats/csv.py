@@ -113,9 +113,7 @@ def delimited(
         columnNameOfCorruptRecord=UNPARSED,
     )
     problem = F.when(F.col(UNPARSED).isNotNull(), f"the row does not have {len(names)} fields")
-    return frame.select(
-        *map(col, names), files.file_column(), problem.alias(PROBLEM), UNPARSED
-    )
+    return frame.select(*map(col, names), files.file_column(), problem.alias(PROBLEM), UNPARSED)
 
 
 def _column_names(header: tuple[str, ...]) -> list[str]:

@@ -22,6 +22,14 @@ CAMPAIGN = f"{PREFIX}campaign"
 WEIGHT = f"{PREFIX}weight"
 BUCKETS = f"{PREFIX}buckets"
 
+SET = f"{PREFIX}set"
+DISPLAYED = f"{PREFIX}displayed"
+CLICKED = f"{PREFIX}clicked"
+INVERSE_PROPENSITY = f"{PREFIX}inverse_propensity"  # multiplied by the set's WEIGHT
+TOKENS = f"{PREFIX}tokens"
+PLACE = f"{PREFIX}place"  # ordering by this and then LINE gives the order of the input
+LINE = f"{PREFIX}line"
+
 
 def col(name: str) -> Column:
     """A column by its exact name, which may hold dots or backticks."""

@@ -21,7 +21,11 @@ Slices = dict[str, dict[str, dict[str, dict[str, Any]]]]  # method → kind of s
 def _sums() -> dict[str, Column]:
     """`gain` is against naive, `gap` is the oracle's gain, and `excess` is against the first method."""
     w, y, p, loss = (F.col(name) for name in ("weight", "label", "p", "loss"))
-    gain, gap, excess = F.col("naive_loss") - loss, F.col("naive_loss") - F.col("oracle_loss"), loss - F.col("first_loss")
+    gain, gap, excess = (
+        F.col("naive_loss") - loss,
+        F.col("naive_loss") - F.col("oracle_loss"),
+        loss - F.col("first_loss"),
+    )
     return {
         "clicks": F.lit(1),
         "weight": w,

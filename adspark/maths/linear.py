@@ -15,14 +15,15 @@ class Linear:
     shape: np.ndarray  # float64[]: the loss's own parameters
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return {name: value for name, value in vars(self).items() if name != "table"}
 
     @cached_property
-    def _table(self) -> tuple[np.ndarray, np.ndarray]:
+    def table(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each bucket's row, and the weights below a row of zeros."""
         return row_table(self.buckets), np.pad(self.weights, ((1, 0), (0, 0)))
 
     def weights_at(self, buckets: np.ndarray) -> np.ndarray:
-        rows, weights = self._table
+        rows, weights = self.table
         return weights[rows.take(buckets, mode="clip")]
 
     def margins(self, buckets: np.ndarray) -> np.ndarray:
@@ -31,6 +32,20 @@ class Linear:
         for column in buckets.T:
             margins += self.weights_at(column)
         return margins
+
+
+class Positions:
+    """Travels as a list of buckets, and becomes a lookup table where it is used."""
+
+    def __init__(self, buckets: np.ndarray) -> None:
+        self._buckets = buckets
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        return row_table(self._buckets)
+
+    def of(self, buckets: np.ndarray) -> np.ndarray:
+        return self._table[buckets] - 1
 
 
 def row_table(buckets: np.ndarray) -> np.ndarray:

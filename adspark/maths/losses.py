@@ -50,7 +50,9 @@ A = np.ndarray
 
 
 @_kernel
-def _logistic(edges: A, shape: A, margins: A, label: A, time: A, weight: A, losses: A, d_margins: A, d_shape: A) -> None:
+def _logistic(
+    edges: A, shape: A, margins: A, label: A, time: A, weight: A, losses: A, d_margins: A, d_shape: A
+) -> None:
     """Logistic regression. Given edges, each bucket of `time` has a bias of its own."""
     for i in range(len(label)):
         logit, k = np.float64(margins[i, 0]), _bucket_of(time[i], edges)
@@ -104,7 +106,9 @@ def _expected(_: A, shape: A, margins: A, label: A, time: A, weight: A, losses: 
 
 
 @_kernel
-def _bucketed(edges: A, shape: A, margins: A, label: A, time: A, weight: A, losses: A, d_margins: A, d_shape: A) -> None:
+def _bucketed(
+    edges: A, shape: A, margins: A, label: A, time: A, weight: A, losses: A, d_margins: A, d_shape: A
+) -> None:
     """A delay that ends at the window: a softmax π over buckets, uniform inside each.
 
     Bucket 0 ("at once") has logit shape[0] + margin 1. Bucket k > 0 has shape[k] + margin 2 · slope[k], with slopes

@@ -15,7 +15,7 @@ from scipy.special import entr
 from adspark.errors import QualityError
 from adspark.maths import census, lbfgs, sparse
 from adspark.maths.dataset import Block, Dataset
-from adspark.maths.linear import Linear, row_table
+from adspark.maths.linear import Linear, Positions
 from adspark.maths.losses import Loss
 from adspark.maths.objective import Layout, Objective
 from adspark.maths.preconditioner import Preconditioner
@@ -91,9 +91,11 @@ def pose(examples: Dataset, loss: Loss, settings: Settings) -> Iterator[Problem]
     l2 = np.array([settings.l2] + [settings.delay_l2] * (loss.family.margins - 1))
     rate = min(counted.label_sum / counted.weight_sum, 1.0)
     scale = max(counted.weight_sum * float(entr(rate) + entr(1 - rate)), 1.0)
-    with examples.map(_lay_out, _Positions(buckets, layout.common)).pinned() as blocks:
+    with examples.map(_lay_out, (Positions(buckets), layout.common)).pinned() as blocks:
         precondition = Preconditioner(blocks, layout, counted, counted.counts[order], hessian, l2)
-        yield Problem(Objective(blocks, layout, l2), precondition, buckets, constant, hessian, counted.weight_sum, scale)
+        yield Problem(
+            Objective(blocks, layout, l2), precondition, buckets, constant, hessian, counted.weight_sum, scale
+        )
 
 
 def direct(problem: Problem, start: np.ndarray, settings: Settings, on_pass: Callable) -> lbfgs.Minimum:
@@ -102,7 +104,12 @@ def direct(problem: Problem, start: np.ndarray, settings: Settings, on_pass: Cal
 
 
 def fit(
-    examples: Dataset, loss: Loss, settings: Settings, start: Linear | None = None, name: str = "", solve: Solver = direct
+    examples: Dataset,
+    loss: Loss,
+    settings: Settings,
+    start: Linear | None = None,
+    name: str = "",
+    solve: Solver = direct,
 ) -> Fit:
     with pose(examples, loss, settings) as problem:
 
@@ -127,19 +134,7 @@ class NoExamplesError(Exception):
     """The caller knows which rows it asked for, and so what to tell the user."""
 
 
-class _Positions:
-    """Travels as the list of buckets, and becomes a lookup table where it is used."""
-
-    def __init__(self, buckets: np.ndarray, common: int) -> None:
-        self._buckets, self.common = buckets, common
-        self._table: np.ndarray | None = None
-
-    def of(self, buckets: np.ndarray) -> np.ndarray:
-        if self._table is None:
-            self._table = row_table(self._buckets)
-        return self._table[buckets] - 1
-
-
-def _lay_out(block: Block, positions: _Positions) -> Block:
+def _lay_out(block: Block, shared: tuple[Positions, int]) -> Block:
+    positions, common = shared
     targets = {name: block[name].astype(np.float32) for name in ("label", "time", "weight")}
-    return sparse.lay_out(positions.of(block["buckets"]), positions.common) | targets
+    return sparse.lay_out(positions.of(block["buckets"]), common) | targets

@@ -77,25 +77,25 @@ class Artifact:
         return cls(manifest["kind"], {key: value for key, value in manifest.items() if key not in skipped}, arrays)
 
 
-def registry_state(registry: Folder) -> tuple[int, list[str]]:
-    """The number of a registry's newest log entry, and its models in the order published: the last is current."""
+def registry_entry(registry: Folder) -> tuple[int, dict[str, Any]]:
+    """A registry's newest log entry and its number. The last of the entry's `models` is current."""
     log = registry / REGISTRY_LOG
     numbers = [int(entry.name) for entry in log.iterdir() if entry.name.isdecimal()] if log.exists() else []
     if not numbers:
-        return 0, []
+        return 0, {"models": []}
     file = log / f"{max(numbers):08d}" / "entry.json"
-    models = _read_json(file).get("models")
+    entry = _read_json(file)
+    models = entry.get("models")
     if not isinstance(models, list) or not all(isinstance(name, str) for name in models):
         raise _damaged(file)
-    return max(numbers), models
+    return max(numbers), entry
 
 
 def resolve(folder: Folder) -> Folder:
     """The folder of the model meant. A registry, or `current` inside it, stands for its current model."""
     if folder.name == "current" and not folder.exists() and (folder.parent / REGISTRY_LOG).exists():
         folder = folder.parent
-    _, models = registry_state(folder)
-    if models:
+    if models := registry_entry(folder)[1]["models"]:
         return folder / "models" / models[-1]
     if not (folder / MANIFEST).exists():
         state = f"has no {MANIFEST} and no published model" if folder.exists() else "does not exist"

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from adspark.maths.linear import Linear, row_table, sigmoid
+from adspark.maths.linear import Linear, sigmoid
 from adspark.serving.artifact import Artifact
-from adspark.serving.features import Features
+from adspark.serving.features import Features, shares
 
 RATIO_CAP = 0.99  # Chapelle's, for predictions that are ratios
 
@@ -55,29 +55,16 @@ class ConversionModel:
 
     def explain(self, row: Mapping[str, Any]) -> dict[str, Any]:
         """Each token's weight in the log-odds, and its share of all the weights' sizes, largest first."""
-        buckets = np.array(self.features.buckets(row), np.int32)
-        texts = dict(zip(self.features.fields, (text.decode() for text in self.features.texts(row)), strict=True))
-        head = self.heads["conversion"]
-        weights = head.weights_at(buckets)[:, 0].astype(float)
-        size = np.abs(weights).sum() or 1.0
-        tokens = [
-            {"fields": list(fields), "values": [texts[name] for name in fields], "weight": w, "share": abs(w) / size}
-            for fields, w in zip(self.features.tokens, weights.tolist(), strict=True)
-        ]
-        p = self.predict(row)
-        return {
-            "p_conversion": p,
-            "intercept": float(head.intercepts[0]),
-            "tokens": sorted(tokens, key=lambda token: -abs(token["weight"])),
-            "correction": p / float(sigmoid(head.intercepts[0] + weights.sum())),
-        }
+        head, p = self.heads["conversion"], self.predict(row)
+        weights = head.weights_at(np.array(self.features.buckets(row), np.int32))[:, 0].astype(float)
+        return {"p_conversion": p} | shares(self.features.describe(row), weights, float(head.intercepts[0]), p)
 
     @cached_property
     def _tables(self) -> list[tuple[float, memoryview, Any, int]]:
         """Memory views, because indexing one costs a fraction of indexing an array."""
         tables = []
         for head in (self.heads[name] for name in ("conversion", "share") if name in self.heads):
-            rows, weights = row_table(head.buckets), np.pad(head.weights[:, 0], (1, 0))
+            rows, weights = head.table[0], head.table[1][:, 0].copy()
             tables.append((float(head.intercepts[0]), rows.data, weights.data, len(rows)))
         return tables
 

@@ -14,6 +14,7 @@ import numpy as np
 from xxhash import xxh64_intdigest
 
 from adspark.errors import InputError
+from adspark.maths.linear import sigmoid
 
 SEED = 42  # Spark's, which can't be changed
 NULL_WORDS = ("", "null", "none", "nan", "na", "n/a", "#n/a", "\\n", "nat", "undefined", "-")  # in numbers, times, ids
@@ -127,6 +128,11 @@ class Features:
                 raise InputError(f"Feature '{name}' is {value!r:.80}. Give {wanted}, or None if missing.") from None
         return texts
 
+    def describe(self, row: Mapping[str, Any]) -> list[tuple[tuple[str, ...], tuple[str, ...]]]:
+        """Each token's fields, and their canonical texts."""
+        texts = dict(zip(self.fields, self.texts(row), strict=True))
+        return [(token, tuple(texts[name].decode() for name in token)) for token in self.tokens]
+
     def buckets(self, row: Mapping[str, Any]) -> list[int]:
         """XXH64 over name, value, name, value…, each hash seeding the next, so (a, bc) is not (ab, c)."""
         texts, mask, buckets = self.texts(row), (1 << self.bits) - 1, []
@@ -136,6 +142,19 @@ class Features:
                 digest = xxh64_intdigest(texts[index], xxh64_intdigest(name, digest))
             buckets.append(digest & mask)
         return buckets
+
+
+def shares(
+    tokens: list[tuple[tuple[str, ...], tuple[str, ...]]], weights: np.ndarray, intercept: float, p: float
+) -> dict[str, Any]:
+    """A prediction taken apart: p = correction × sigmoid(intercept + the tokens' weights)."""
+    size = float(np.abs(weights).sum()) or 1.0
+    parts: list[dict[str, Any]] = [
+        {"fields": list(fields), "values": list(values), "weight": weight, "share": abs(weight) / size}
+        for (fields, values), weight in zip(tokens, weights.tolist(), strict=True)
+    ]
+    correction = p / max(float(sigmoid(intercept + weights.sum())), 1e-300)
+    return {"intercept": intercept, "tokens": sorted(parts, key=lambda part: -part["share"]), "correction": correction}
 
 
 @lru_cache(maxsize=4096)

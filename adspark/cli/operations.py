@@ -1,0 +1,95 @@
+"""The commands that keep a model running: releases, early warning, and explaining a prediction."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from adspark.cli.common import AsOf, ConfigPath, ModelPath, Out, app, number, print_table
+from adspark.cli.conversion import begin
+from adspark.errors import InputError
+
+PANEL = "Operations"
+RegistryPath = Annotated[str, typer.Option("--registry", metavar="DIR", help="The folder of published models.")]
+
+
+@app.command(rich_help_panel=PANEL)
+def publish(
+    model: ModelPath,
+    registry: RegistryPath,
+    config: Annotated[str | None, typer.Option(metavar="FILE", help="The config whose logs it is checked on.")] = None,
+    path: Annotated[str | None, typer.Option("--input", metavar="PATH", help="A policy's log to check on.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Skip the gate, for a change that is intended.")] = False,
+    if_newer: Annotated[
+        bool, typer.Option("--if-newer", help="Succeed, without publishing, if it is outdated or was rolled back.")
+    ] = False,
+) -> None:
+    """Check a model against the current one, then make it current."""
+    from adspark import session
+    from adspark.release import jobs
+
+    print(f"Current model: {jobs.publish(session.start(), config, model, registry, path, force, if_newer)}")
+
+
+@app.command(rich_help_panel=PANEL)
+def rollback(registry: RegistryPath) -> None:
+    """Make the previous model current."""
+    from adspark import session
+    from adspark.release import jobs
+
+    print(f"Current model: {jobs.rollback(session.start(), registry)}")
+
+
+@app.command(rich_help_panel=PANEL)
+def monitor(config: ConfigPath, model: ModelPath, as_of: AsOf, out: Out) -> None:
+    """Compare the conversions seen within an hour, a day and a week with the model's expectation."""
+    from adspark.conversion import models, monitor
+
+    spark, settings = begin(config)
+    measured = monitor.run(spark, settings, models.read(spark, model), as_of, out)
+    rows = [
+        [
+            name,
+            f"{cell['seen']:,.0f}",
+            f"{cell['expected']:,.0f}",
+            number(cell["ratio"], ".2f"),
+            str(len(cell["campaigns"])),
+        ]
+        for name, cell in measured["horizons"].items()
+    ]
+    print_table(["within one", "seen", "expected", "ratio", "campaigns tested"], rows)
+    print("\nNo alarm.")
+
+
+@app.command(rich_help_panel=PANEL)
+def explain(
+    model: ModelPath,
+    row: Annotated[str, typer.Option(metavar="JSON", help='One click or candidate, such as {"device": "phone"}.')],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+) -> None:
+    """Show each feature's share of one prediction. Starts no Spark."""
+    from adspark.serving import load
+
+    try:
+        values = json.loads(row)
+    except (ValueError, RecursionError):
+        values = None
+    if not isinstance(values, dict):
+        raise InputError('--row is not a JSON object. Write it as \'{"campaign_id": "c7", "visits": 3}\'.')
+    explained = load(model).explain(values)
+    if as_json:
+        print(json.dumps(explained, indent=2, ensure_ascii=False))
+        return
+    rows = [
+        [
+            " × ".join(f"{name}={value or '(missing)'}" for name, value in zip(t["fields"], t["values"], strict=True)),
+            f"{t['weight']:+.4f}",
+            f"{t['share']:.1%}",
+        ]
+        for t in explained["tokens"]
+    ]
+    print_table(["feature", "log-odds", "share"], [["(intercept)", f"{explained['intercept']:+.4f}", ""], *rows])
+    if abs(explained["correction"] - 1) > 1e-6:
+        print(f"\nThe method's correction multiplies the probability by {explained['correction']:.4f}.")
+    name = "p_click" if "p_click" in explained else "p_conversion"
+    print(f"\n{name} = {explained[name]:.6f}")

@@ -1,0 +1,115 @@
+"""The placement commands."""
+
+import logging
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from adspark.cli.common import ModelPath, Out, app, number, print_table, time_option
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from adspark.config.placement import Config
+
+commands = typer.Typer(no_args_is_help=True, help="Learn which ad to show, and judge the policy.")
+app.add_typer(commands, name="placement", rich_help_panel="Ad placement")
+
+Input = Annotated[
+    str | None,
+    typer.Option("--input", metavar="PATH", help="Challenge text, or a table of candidates. Default: the config's."),
+]
+OptionalConfig = Annotated[str | None, typer.Option("--config", metavar="FILE", help="A placement config.")]
+
+
+def _begin(path: str | None) -> tuple["SparkSession", "Config | None"]:
+    from adspark import session
+    from adspark.config import base, placement
+
+    config = base.load(placement.Config, path) if path else None
+    return session.start(), config
+
+
+@commands.command()
+def train(
+    out: Out,
+    path: Input = None,
+    config: OptionalConfig = None,
+    resume: Annotated[
+        str | None, typer.Option("--resume", "--warm-start", metavar="MODEL", help="Go on from this model.")
+    ] = None,
+    as_of: Annotated[int | None, time_option("--as-of", "A date for `publish` to order models by.")] = None,
+) -> None:
+    """Fit an FTRL ensemble to the displayed candidates."""
+    from adspark.placement import log, train
+    from adspark.storage import Location, is_empty_registry
+
+    spark, settings = _begin(config)
+    if resume and is_empty_registry(Location(spark, resume)):
+        logging.getLogger(__name__).info("%s holds no model yet, so training starts afresh.", resume)
+        resume = None
+    model = train.run(spark, settings, path, out, log.read_model(spark, resume) if resume else None, as_of)
+    fit = model.details["fit"]
+    print(f"Saved to {out}: {fit['sets']:,} sets, {len(model.ensemble.buckets):,} features with a weight.")
+
+
+@commands.command()
+def tune(model: ModelPath, out: Out, path: Input = None, config: OptionalConfig = None) -> None:
+    """Choose the policy's scale, shift and bonus on sets that the model has not seen."""
+    from adspark.placement import log, tune
+
+    spark, settings = _begin(config)
+    tuned = tune.run(spark, settings, path, log.read_model(spark, model), out)
+    tuning = tuned.details["tuning"]
+    rows = [
+        [name, *(f"{value:,g}" for value in policy.values()), number(tuning[f"ips_{name}"], ".5f")]
+        for name, policy in [("before", tuning["before"]), ("after", tuned.policy)]
+    ]
+    print_table(["", *tuned.policy, "IPS"], rows)
+    if tuned.policy == tuning["before"]:
+        print(f"\nNo setting was clearly better on {tuning['tuning_sets']:,} sets, so the policy is unchanged.")
+    else:
+        gain = f"{tuning['gain']:+.5f} ± {tuning['gain_ci99']:.5f}"
+        print(f"\nOn {tuning['test_sets']:,} sets not used for tuning, IPS changes by {gain} (99%).")
+
+
+@commands.command()
+def rank(model: ModelPath, out: Out, path: Input = None, config: OptionalConfig = None) -> None:
+    """Give each candidate its score, its chance of being chosen, and a click probability to bid on."""
+    from adspark.placement import log, rank
+
+    spark, settings = _begin(config)
+    summary = rank.run(spark, settings, path, log.read_model(spark, model), out)
+    print(f"Ranked {summary['candidates']:,} candidates in {summary['sets']:,} sets: {out}/scores")
+
+
+@commands.command()
+def evaluate(
+    out: Out,
+    path: Input = None,
+    model: Annotated[str | None, typer.Option(metavar="MODEL", help="A model's folder, or a registry.")] = None,
+    predictions: Annotated[str | None, typer.Option(metavar="FILE", help="The challenge's prediction file.")] = None,
+    config: OptionalConfig = None,
+    all_sets: Annotated[bool, typer.Option("--all-sets", help="Include sets that the model was trained on.")] = False,
+) -> None:
+    """Estimate a policy's click rate from the log, beside the logging and the uniform policy."""
+    from adspark.placement import evaluate, log
+
+    spark, settings = _begin(config)
+    loaded = log.read_model(spark, model) if model else None
+    print_policies(evaluate.run(spark, settings, path, out, loaded, predictions, all_sets))
+    print(f"Report: {out}/report.html")
+
+
+def print_policies(measured: dict[str, Any]) -> None:
+    rows = [
+        [
+            name,
+            *(f"{number(cell[key], '.5f')} ± {number(cell[f'{key}_ci99'], '.5f')}" for key in ("ips", "snips")),
+            number(cell["mean_weight"], ".3f"),
+            f"{cell['effective_sample_size']:,.0f}",
+        ]
+        for name, cell in measured["policies"].items()
+    ]
+    print_table(["", "IPS (99%)", "SNIPS (99%)", "mean weight", "effective sets"], rows)
+    print("", *measured["verdict"], sep="\n")

@@ -1,0 +1,82 @@
+"""The commands for a first hour: the demo, the simulators, and a drafted config."""
+
+from typing import Annotated
+
+import typer
+
+from adspark import times
+from adspark.cli.common import Out, Seed, app, simulate
+from adspark.cli.conversion import print_evaluations
+from adspark.cli.placement import print_policies
+
+PANEL = "Getting started"
+ClicksPerDay = Annotated[int, typer.Option(min=100, max=10**9, help="The size of the click log.")]
+
+
+@app.command(rich_help_panel=PANEL)
+def demo(
+    out: Out = "demo",
+    placement: Annotated[bool, typer.Option("--placement", help="Learn and judge a placement policy instead.")] = False,
+    clicks_per_day: ClicksPerDay = 25_000,
+) -> None:
+    """Simulate logs, train on them, and write a report."""
+    from adspark import demo, session
+
+    if placement:
+        print_policies(demo.placement(session.start(), out))
+    else:
+        print_evaluations(demo.conversions(session.start(), out, clicks_per_day))
+    print(f"\nThe logs are simulated. Report: {out}/evaluation/report.html")
+
+
+@app.command(rich_help_panel=PANEL)
+def init(
+    clicks: Annotated[str, typer.Option(metavar="PATH", help="The click log: a file, folder or glob.")],
+    conversions: Annotated[str | None, typer.Option(metavar="PATH", help="Leave out if the log is joined.")] = None,
+    file_format: Annotated[
+        str | None, typer.Option("--format", metavar="NAME", help="parquet, csv, jsonl or criteo. Default: by name.")
+    ] = None,
+    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Of text files. Default: UTF-8.")] = None,
+) -> None:
+    """Print a commented config, drafted from the logs' columns."""
+    from adspark import session
+    from adspark.conversion import draft
+
+    print(draft.run(session.start(), clicks, conversions, file_format, encoding), end="")
+
+
+@simulate.command("conversions")
+def simulate_conversions(
+    out: Out,
+    seed: Seed = 0,
+    days: Annotated[int, typer.Option(min=1, max=1000, help="Days of clicks, from 2025-01-01.")] = 60,
+    clicks_per_day: ClicksPerDay = 25_000,
+    rate: Annotated[float, typer.Option(min=0.001, max=0.8, help="The share of clicks that convert.")] = 0.22,
+    delay_scale: Annotated[float, typer.Option(min=0.01, max=100, help="Stretches or shrinks the delays.")] = 1.0,
+    drift: Annotated[float, typer.Option(min=0, max=20, help="How fast the campaigns' rates wander.")] = 1.0,
+    wide: Annotated[bool, typer.Option("--wide", help="32 tokens a click, like Chapelle's data, not 11.")] = False,
+) -> None:
+    """Clicks and their delayed conversions."""
+    from adspark import session
+    from adspark.simulate import conversion_world, conversions
+
+    world = conversion_world.World(seed, days, clicks_per_day, rate, delay_scale, drift, wide)
+    conversions.run(session.start(), world, out)
+    first, end = (times.show(conversion_world.START + day * times.DAY) for day in (0, days))
+    print(f"Wrote {days * clicks_per_day:,} clicks from {first} to {end}. Config: {out}/config.toml")
+
+
+@simulate.command("placements")
+def simulate_placements(
+    out: Out,
+    seed: Seed = 0,
+    sets: Annotated[int, typer.Option(min=1, max=10**10, help="Candidate sets, of about 12 each.")] = 100_000,
+    first_set: Annotated[int, typer.Option(min=0, help="The first set's id: later ids are more of one world.")] = 0,
+    table: Annotated[bool, typer.Option("--table", help="Write a Parquet table, not the challenge's text.")] = False,
+) -> None:
+    """Candidate sets, logged by a stochastic policy that keeps a tenth of the non-clicks."""
+    from adspark import session
+    from adspark.simulate import placement_world, placements
+
+    summary = placements.run(session.start(), placement_world.World(seed, sets, first_set), out, table)
+    print(f"Wrote {sets:,} sets to {out}/log. The logging policy's true click rate is {summary['logging_value']:.5f}.")

@@ -1,0 +1,74 @@
+"""The sections of a placement config. With no config, the defaults are the challenge winner's recipe."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from adspark.config.base import DataPath, Section, Table
+from adspark.config.conversion import FeatureSection, Positive, Share
+from adspark.serving.features import plain_name
+
+NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Input(Table):
+    """`format` may also be "challenge", whose lines need none of the column names."""
+
+    path: DataPath = ""
+    set: str = "set_id"
+    displayed: str = "displayed"
+    clicked: str = "clicked"
+    propensity: str = "propensity"
+    weight: str | None = None  # default: `weight`, if there is such a column
+    tokens: str | None = None  # default: `features`, unless [features] names columns
+    non_click_weight: Annotated[float, Field(ge=1, le=1e9)] = 10  # the challenge kept a tenth of the non-clicks
+    max_invalid_share: Share = 0.0
+
+
+class Features(FeatureSection):
+    encoding: Literal["binary", "hashed"] | None = None  # default: binary for the challenge, hashed for a table
+    drop: tuple[str | int, ...] | None = None  # default: 0 and 1 for the challenge
+
+
+class Training(Section):
+    alpha: Positive = 0.1
+    beta: Positive = 1.0
+    l1: NotNegative = 75.0
+    l2: NotNegative = 25.0
+    members: Annotated[int, Field(ge=1, le=100)] = 10
+    passes: Annotated[int, Field(ge=1, le=10_000)] = 22
+    shards: Annotated[int, Field(ge=1, le=10_000)] = 8
+    rounds: Annotated[int, Field(ge=1, le=1000)] = 8
+    seed: Annotated[int, Field(ge=0)] = 0
+    hold_out: bool = True
+
+
+class Policy(Section):
+    scale: Annotated[float, Field(ge=0, le=1e12)] = 850_100.0
+    shift: Annotated[float, Field(ge=-30, le=30)] = 1.1875
+    bonus: Annotated[float, Field(ge=0, le=1e12)] = 15.0
+
+
+class Evaluation(Section):
+    clip: Annotated[float, Field(ge=1, allow_inf_nan=False)] = 100.0
+
+
+class Gate(Section):
+    max_mean_shift: Positive = 0.25
+
+
+class Config(Section):
+    input: Input = Input()
+    features: Features = Features()
+    training: Training = Training()
+    policy: Policy = Policy()
+    evaluation: Evaluation = Evaluation()
+    gate: Gate = Gate()
+
+    @model_validator(mode="after")
+    def _outcomes_are_not_features(self) -> Self:
+        source = self.input
+        leaks = map(plain_name, (source.displayed, source.clicked, source.propensity, source.weight or "weight"))
+        for name in {*leaks} & {*map(plain_name, [*self.features.definition.fields, source.tokens or ""])}:
+            raise ValueError(f"'{name}' is a leak: it is not known when a set is ranked. Take it out of [features].")
+        return self

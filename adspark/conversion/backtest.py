@@ -1,0 +1,173 @@
+"""The `backtest` job: each method, trained every morning on what was known then, and judged on that day's clicks."""
+
+import logging
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import reduce
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from adspark import storage, times
+from adspark.cluster.blocks import on_disk
+from adspark.cluster.scoring import with_scores
+from adspark.config.conversion import Config
+from adspark.conversion import delays, methods, models, train
+from adspark.conversion.logs import Attributed, Logs, kept_clicks
+from adspark.conversion.survey import Survey
+from adspark.errors import InputError, nearest
+from adspark.frames import campaigns, metrics
+from adspark.frames.columns import BUCKETS, CAMPAIGN, DELAY, TIME, WEIGHT
+from adspark.maths.dataset import Block
+from adspark.report import conversion as report
+from adspark.serving.conversion import ConversionModel
+
+log = logging.getLogger(__name__)
+
+PAPER_METHODS = ("dfm-exponential", "shifted", "naive", "rescale", "stc", "oracle")
+PAPER_TRAINING = {"history_days": 21.0, "half_life_days": math.inf, "l2": None, "delay_l2": None, "keep_pending": 1.0}
+Models = dict[str, ConversionModel]
+
+
+def run(
+    spark: SparkSession,
+    config: Config,
+    start: int,
+    days: int,
+    as_of: int,
+    out: str,
+    names: Sequence[str] = (),
+    protocol: str = "default",
+) -> dict[str, Any]:
+    """The first method is the one that the others are compared with. `naive` and `oracle` always run."""
+    if protocol not in ("default", "paper"):
+        raise InputError(f"Unknown protocol '{protocol}'. {nearest(protocol, ['default', 'paper'])}")
+    if protocol == "paper":
+        config, names = config.with_training(**PAPER_TRAINING), names or PAPER_METHODS
+    names = names or [config.training.method, *(name for name in methods.METHODS if name != "dfm-em")]
+    chosen = {name: methods.lookup(name, config) for name in [*names, "naive", "oracle"]}
+    with storage.output(spark, out, "backtest") as result:
+        measured = {"protocol": protocol} | _measure(Logs.read(spark, config), chosen, start, days, as_of)
+        result.json("metrics.json", measured)
+        result.text("report.html", report.backtest(measured))
+    return measured
+
+
+def _measure(logs: Logs, chosen: dict[str, methods.Method], start: int, days: int, as_of: int) -> dict[str, Any]:
+    config, end = logs.config, start + days * times.DAY
+    reach = times.span(max(method.reach_days(config) for method in chosen.values()))
+    if end + times.span(config.window_days) > as_of:
+        raise _unsupported("Some test clicks may still convert.", logs, chosen, days, as_of)
+    with ExitStack() as stack:
+        events = stack.enter_context(on_disk(logs.events(since=min(start - reach, start - 28 * times.DAY))))
+        final = stack.enter_context(logs.attributed(as_of, start - reach, end, events))
+        first, tested = final.clicks(0, end).agg(F.min(TIME), F.count_if(F.col(TIME) >= start)).collect()[0]
+        neediest = max(chosen, key=lambda name: chosen[name].least_days(config))
+        if not tested or start - first <= times.span(0.98 * chosen[neediest].least_days(config)):
+            reason = f"{neediest} has too little history." if tested else "There are no clicks on the test days."
+            raise _unsupported(reason, logs, chosen, days, as_of)
+
+        starts: dict[str, train.Starts] = {name: {} for name in chosen}
+        fits: dict[str, list[dict[str, Any]]] = {name: [] for name in chosen}
+        scored = []
+        for morning in range(start, end, times.DAY):
+            log.info("Test day %s", times.show(morning))
+            known = kept_clicks(logs.label(events, morning), morning - reach)
+            trained = _train(known, final, config, chosen, morning, starts)
+            for name, model in trained.items():
+                fits[name].append(model.details["fit"])
+            with_delay = [name for name, model in trained.items() if models.loss_of(model).family.models_delay]
+            clicks = final.clicks(morning, morning + times.DAY).select(BUCKETS, CAMPAIGN, TIME, DELAY, WEIGHT)
+            outputs = [*chosen, *delays.columns(with_delay)]
+            scored.append(stack.enter_context(on_disk(with_scores(clicks, [BUCKETS], _scores, outputs, trained))))
+            scored[-1].count()  # while the workers hold only this day's models
+
+        log.info("Judging the methods")
+        judged = _judge(reduce(DataFrame.union, scored), final.clicks(0, end), config, fits, start, days, with_delay)
+    period = {"from": times.show(start), "to": times.show(end), "as_of": times.show(as_of), "days": days}
+    return period | {"window_days": config.window_days, "settings": config.settings} | judged
+
+
+def _train(
+    known: DataFrame,
+    final: Attributed,
+    config: Config,
+    chosen: dict[str, methods.Method],
+    morning: int,
+    starts: dict[str, train.Starts],
+) -> Models:
+    """Only a method that may see the future is given `final`."""
+    trained = {}
+    for sees_future, clicks in [
+        (False, known),
+        (True, final.clicks(morning - times.span(config.history_days), morning)),
+    ]:
+        with train.training_rows(clicks, config, morning) as rows:
+            survey = Survey.of(rows, config)
+            for name in (name for name, method in chosen.items() if method.sees_future == sees_future):
+                trained[name] = train.fit(rows, survey, config.with_training(method=name), morning, starts[name])
+    return trained
+
+
+def _scores(clicks: Block, trained: Models) -> Block:
+    scores = {name: model.score(clicks[BUCKETS]) for name, model in trained.items()}
+    for model in trained.values():
+        if models.loss_of(model).family.models_delay:
+            scores |= delays.fitted_terms(clicks, model)
+    return scores
+
+
+def _judge(
+    scored: DataFrame,
+    history: DataFrame,
+    config: Config,
+    fits: dict[str, list[dict[str, Any]]],
+    start: int,
+    days: int,
+    with_delay: list[str],
+) -> dict[str, Any]:
+    by_campaign = bool(config.clicks.campaign)
+    with on_disk(campaigns.describe(history, start, days)) as described:
+        slices = {"day": campaigns.day_from(start)}
+        if by_campaign:
+            slices |= {"recent": F.when(F.col("recent"), ""), "age": campaigns.age(start), "campaign": F.col(CAMPAIGN)}
+        measured = metrics.measure(scored.join(described, CAMPAIGN, "inner"), list(fits), slices)
+        new_share = campaigns.new_share(history, described, start, days) if by_campaign else []
+    results = {}
+    for name, cells in measured.items():
+        ages = cells.get("age", {})
+        results[name] = {
+            "overall": cells["overall"][""],
+            "recent": cells.get("recent", {}).get("", dict.fromkeys(cells["overall"][""]) | {"clicks": 0}),
+            "days": {times.show(start + int(k) * times.DAY): cells["day"][k] for k in sorted(cells["day"], key=int)},
+            "campaign_ages": {age: ages[age] for age in [*campaigns.AGES, campaigns.OLDEST] if age in ages},
+            "campaigns": cells.get("campaign", {}),
+            "reliability": metrics.reliability(cells["reliability"]),
+            "passes": [fit["passes"] for fit in fits[name]],
+            "first_trace": fits[name][0]["trace"],
+        }
+    curves = delays.curves(scored, with_delay, config.window_days, by_campaign)
+    return {"reference": next(iter(fits)), "methods": results, "delays": curves, "new_campaign_share": new_share}
+
+
+def _unsupported(reason: str, logs: Logs, chosen: dict[str, methods.Method], days: int, as_of: int) -> InputError:
+    """Names the first test days that would work."""
+    config = logs.config
+    first, last = kept_clicks(logs.label(logs.events(), as_of)).agg(F.min(TIME), F.max(TIME)).collect()[0]
+    if first is None:
+        return InputError(f"There are no clicks before {times.show(as_of)}. Check --as-of and the clicks' times.")
+    earliest = first + max(times.span(0.98 * max(method.least_days(config) for method in chosen.values())), 1)
+    earliest += -earliest % times.DAY
+    latest = min(as_of - times.span(config.window_days), last + times.DAY) - days * times.DAY
+    latest -= latest % times.DAY
+    if earliest <= latest:
+        cure = f"With --days {days}, --from can be {times.show(earliest)} to {times.show(latest)}."
+    else:
+        ready = times.show(earliest + days * times.DAY + times.span(config.window_days))
+        cure = (
+            f"No dates work yet: these methods can start on {times.show(earliest)}, which needs logs and an --as-of "
+            f"up to {ready}. Use fewer --days, other --methods or a shorter attribution.window_days."
+        )
+    return InputError(f"{reason} {cure}")

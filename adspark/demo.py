@@ -1,0 +1,45 @@
+"""The `demo` job: other jobs, one after another, on simulated logs."""
+
+import logging
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from adspark import storage, times
+from adspark.config import base
+from adspark.config.conversion import Config
+from adspark.conversion import attribute, evaluate, train
+from adspark.placement import evaluate as evaluate_policy
+from adspark.placement import train as train_policy
+from adspark.placement import tune
+from adspark.simulate import conversion_world, placement_world, placements
+from adspark.simulate import conversions as simulated
+
+log = logging.getLogger(__name__)
+
+
+def conversions(spark: SparkSession, out: str, clicks_per_day: int) -> list[dict[str, Any]]:
+    """Trains on 45 days, and judges the next two once their window has closed."""
+    cut_off, end, matured = (conversion_world.START + day * times.DAY for day in (45, 47, 77))
+    with storage.output(spark, out, "demo") as result:
+        folder, results = result.staging.uri, []
+        log.info("Simulating %s clicks", f"{47 * clicks_per_day:,}")
+        simulated.run(spark, conversion_world.World(days=47, clicks_per_day=clicks_per_day), f"{folder}/logs")
+        config = base.load(Config, f"{folder}/logs/config.toml")
+        attribute.run(spark, config, cut_off, f"{folder}/attributed")
+        for method, suffix in [("naive", "-naive"), ("dfm", "")]:
+            model = train.run(spark, config.with_training(method=method), cut_off, f"{folder}/model{suffix}")
+            results.append(evaluate.run(spark, config, model, cut_off, end, matured, f"{folder}/evaluation{suffix}"))
+    return results
+
+
+def placement(spark: SparkSession, out: str) -> dict[str, Any]:
+    """Trains and tunes on one log, and judges on a later one."""
+    with storage.output(spark, out, "demo") as result:
+        folder = result.staging.uri
+        for name, first_set in [("logs", 0), ("later-logs", 100_000)]:
+            log.info("Simulating 100,000 candidate sets")
+            placements.run(spark, placement_world.World(sets=100_000, first_set=first_set), f"{folder}/{name}")
+        model = train_policy.run(spark, None, f"{folder}/logs/log", f"{folder}/untuned-model")
+        model = tune.run(spark, None, f"{folder}/logs/log", model, f"{folder}/model")
+        return evaluate_policy.run(spark, None, f"{folder}/later-logs/log", f"{folder}/evaluation", model)

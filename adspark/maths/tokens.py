@@ -1,0 +1,147 @@
+"""Compiled hashing of `name:value` tokens, in bulk. `adspark.serving.placement` does the same for one candidate.
+
+Spark's own `transform(split(…), xxhash64)` is interpreted, token by token, and the `xxhash` package costs a Python
+call for each. So XXH64 is written out here, from its specification.
+"""
+
+import numpy as np
+from numba import njit
+
+A, U = np.ndarray, np.uint64
+_P1, _P2, _P3 = U(0x9E3779B185EBCA87), U(0xC2B2AE3D27D4EB4F), U(0x165667B19E3779F9)
+_P4, _P5 = U(0x85EBCA77C2B2AE63), U(0x27D4EB2F165667C5)
+_SPACE, _COLON, _ZERO, _NINE = b" :09"
+
+SOUND, MALFORMED, TOO_MANY = range(3)
+
+
+@njit(inline="always")
+def _rotate(x: U, bits: int) -> U:
+    return (x << U(bits)) | (x >> U(64 - bits))
+
+
+@njit(inline="always")
+def _round(state: U, word: U) -> U:
+    return _rotate(state + word * _P2, 31) * _P1
+
+
+@njit
+def _word(data: A, at: int, size: int) -> U:
+    word = U(0)
+    for k in range(size):
+        word |= U(data[at + k]) << U(8 * k)
+    return word
+
+
+@njit
+def _stripes(data: A, at: int, end: int, seed: U) -> U:
+    lanes = np.array([seed + _P1 + _P2, seed + _P2, seed, seed - _P1])
+    for k in range(4 * ((end - at) // 32)):
+        lanes[k % 4] = _round(lanes[k % 4], _word(data, at + 8 * k, 8))
+    state = _rotate(lanes[0], 1) + _rotate(lanes[1], 7) + _rotate(lanes[2], 12) + _rotate(lanes[3], 18)
+    for lane in lanes:
+        state = (state ^ _round(U(0), lane)) * _P1 + _P4
+    return state
+
+
+@njit(inline="always")
+def _xxh64(data: A, at: int, end: int, seed: U) -> U:
+    size = end - at
+    state = (_stripes(data, at, end, seed) if size >= 32 else seed + _P5) + U(size)
+    at += size - size % 32
+    while at + 8 <= end:
+        state = _rotate(state ^ _round(U(0), _word(data, at, 8)), 27) * _P1 + _P4
+        at += 8
+    if at + 4 <= end:
+        state = _rotate(state ^ _word(data, at, 4) * _P1, 23) * _P2 + _P3
+        at += 4
+    for k in range(at, end):
+        state = _rotate(state ^ U(data[k]) * _P5, 11) * _P1
+    state = (state ^ state >> U(33)) * _P2
+    state = (state ^ state >> U(29)) * _P3
+    return state ^ state >> U(32)
+
+
+@njit(inline="always")
+def _is_numeric(data: A, at: int, colon: int, end: int) -> bool:
+    """The challenge's form: digits, a colon, and a decimal number."""
+    digits = 0
+    for k in range(at, end):
+        if _ZERO <= data[k] <= _NINE:
+            digits += k > colon
+        elif k < colon or (k > colon and data[k] not in (43, 45, 46, 69, 101)):  # + - . E e
+            return False
+    return colon > at and digits > 0
+
+
+@njit(inline="always")
+def _sort_distinct(values: A, first: int, stop: int) -> int:
+    """In place; returns the new end. Insertion is the fastest sort for a few dozen values."""
+    if stop - first > 128:
+        values[first:stop] = values[first:stop][np.argsort(values[first:stop], kind="mergesort")]
+    for k in range(first + 1, stop):
+        value, j = values[k], k
+        while j > first and values[j - 1] > value:
+            values[j] = values[j - 1]
+            j -= 1
+        values[j] = value
+    end = min(first + 1, stop)
+    for k in range(first + 1, stop):
+        values[end] = values[k]
+        end += values[k] != values[end - 1]
+    return end
+
+
+@njit(nogil=True)
+def hash_rows(
+    data: A, bounds: A, extra: A, wanted: A, dropped: A, binary: bool, numeric: bool, seed: U, mask: U, limit: int
+) -> tuple[A, A, A]:
+    """Each row's distinct buckets in ascending order, as values and offsets, and each row's state.
+
+    Row i is the text `data[bounds[i]:bounds[i + 1]]`, and `extra[i]` holds further buckets. A row that is not `wanted`
+    is only checked. `dropped` holds the hashes of names to skip.
+    """
+    rows = len(bounds) - 1
+    buckets = np.empty((bounds[-1] - bounds[0] + rows) // 2 + extra.size + 1, np.int32)
+    offsets, states, used = np.zeros(rows + 1, np.int64), np.zeros(rows, np.int8), 0
+    for row in range(rows):
+        at, stop, count = np.int64(bounds[row]), np.int64(bounds[row + 1]), 0
+        while at < stop:
+            end, colon = at, stop
+            while end < stop and data[end] > _SPACE:
+                if data[end] == _COLON:
+                    colon = min(colon, end)
+                end += 1
+            if end > at:
+                colon, count = min(colon, end), count + 1
+                if numeric and not _is_numeric(data, at, colon, end):
+                    states[row] = MALFORMED
+                if wanted[row] and count <= limit:
+                    digest, keep = _xxh64(data, at, colon, seed), True
+                    for name in dropped:
+                        keep &= name != digest
+                    if not binary and colon < end:
+                        digest = _xxh64(data, colon + 1, end, digest)
+                    buckets[used] = digest & mask
+                    used += keep
+            at = end + 1
+        if count > limit:
+            states[row] = TOO_MANY
+        if wanted[row]:
+            for k in range(extra.shape[1]):
+                buckets[used + k] = extra[row, k]
+            used = _sort_distinct(buckets, offsets[row], used + extra.shape[1])
+        offsets[row + 1] = used
+    return buckets[:used], offsets, states
+
+
+@njit(nogil=True)
+def margins(buckets: A, offsets: A, rows: A, weights: A, intercepts: A) -> A:
+    """Candidates × members. `rows` and `weights` are a `Linear`'s table."""
+    result = np.zeros((len(offsets) - 1, len(intercepts)))
+    for row in range(len(result)):
+        for k in range(offsets[row], offsets[row + 1]):
+            if position := rows[min(buckets[k], len(rows) - 1)]:
+                for member in range(len(intercepts)):
+                    result[row, member] += weights[position, member]
+    return result + intercepts

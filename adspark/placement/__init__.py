@@ -1,0 +1,1 @@
+"""The placement jobs: learning which ad to show, and judging the policy."""

@@ -1,0 +1,136 @@
+"""The `placement evaluate` job: a policy's click rate, estimated from another policy's log."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+
+from adspark import storage
+from adspark.cluster.blocks import on_disk
+from adspark.cluster.candidates import hashed, over_sets
+from adspark.config.placement import Config
+from adspark.errors import InputError
+from adspark.formats import challenge, files
+from adspark.frames import off_policy
+from adspark.frames.columns import CLICKED, DISPLAYED, INVERSE_PROPENSITY, LINE, PLACE, SET, WEIGHT
+from adspark.frames.off_policy import Policy
+from adspark.maths import policy
+from adspark.maths.dataset import Block
+from adspark.placement import rank
+from adspark.placement.log import P_CLICK, P_SAMPLED, PREFERENCE, Checked, Log, unseen
+from adspark.report import placement as report
+from adspark.serving.placement import PlacementModel
+
+_OUTCOME = (SET, DISPLAYED, CLICKED, WEIGHT, INVERSE_PROPENSITY)
+
+
+def run(
+    spark: SparkSession,
+    config: Config | None,
+    path: str | None,
+    out: str,
+    model: PlacementModel | None = None,
+    predictions: str | None = None,
+    all_sets: bool = False,
+) -> dict[str, Any]:
+    if (model is None) == (predictions is None):
+        raise InputError("Give either --model or --predictions.")
+    clip = (config or Config()).evaluation.clip
+    with storage.output(spark, out, "policy evaluation") as result:
+        source = Log.read(spark, config, path, model).narrow()
+        measured = of_model(source, model, clip, all_sets) if model else _of_file(source, str(predictions), clip)
+        measured["verdict"] = report.verdict(measured)
+        result.json("metrics.json", measured)
+        result.text("report.html", report.evaluation(measured))
+    return measured
+
+
+def of_model(source: Log, model: PlacementModel, clip: float, all_sets: bool = False) -> dict[str, Any]:
+    with source.checked(source.scored(model)) as checked:
+        held_out = None if all_sets else unseen(checked, model)
+        checked = held_out or checked
+        shown = checked.rows.where(F.col(DISPLAYED))
+        y, p = F.col(CLICKED).cast("double"), F.when(F.col(CLICKED), F.col(P_SAMPLED)).otherwise(1 - F.col(P_SAMPLED))
+        predicted, actual = (F.sum(F.col(WEIGHT) * value) for value in (F.col(P_CLICK), y))
+        loss, calibration = shown.agg(
+            F.avg(-F.log(F.greatest(p, F.lit(1e-15)))), F.try_divide(predicted, actual)
+        ).collect()[0]
+        measured = _measure(source, checked, displayed_chances(checked.rows, model), clip)
+    return measured | {"held_out_only": held_out is not None, "sampled_log_loss": loss, "calibration": calibration}
+
+
+def displayed_chances(scored: DataFrame, model: PlacementModel) -> DataFrame:
+    """A row for each set: `chance` of choosing the displayed candidate, `direct` and `uniform_direct` click rates."""
+    return _per_set(scored, PREFERENCE, lambda sets, starts, p=model.policy: rank.choices(p, sets, starts)[rank.CHANCE])  # type: ignore[misc]
+
+
+def _per_set(rows: DataFrame, column: str, chances: Callable[[Block, np.ndarray], np.ndarray]) -> DataFrame:
+    outputs = ["chance", "direct", "uniform_direct", "size"]
+    return over_sets(
+        rows.select(*_OUTCOME, column, P_CLICK), [column, P_CLICK], partial(_terms, chances), outputs, DISPLAYED
+    )
+
+
+def _terms(chances: Callable[[Block, np.ndarray], np.ndarray], sets: Block, starts: np.ndarray) -> Block:
+    chance, size = chances(sets, starts), np.diff(starts, append=len(sets[P_CLICK]))
+    direct, total = (np.add.reduceat(value, starts) for value in (chance * sets[P_CLICK], sets[P_CLICK]))
+    per_set = {"direct": direct, "uniform_direct": total / size, "size": size}
+    return {"chance": chance} | {name: np.repeat(value, size) for name, value in per_set.items()}
+
+
+def _measure(source: Log, checked: Checked, sets: DataFrame, clip: float) -> dict[str, Any]:
+    propensity = F.col(WEIGHT) / F.col(INVERSE_PROPENSITY)
+    count, clicks, cut = checked.sets.agg(
+        F.count("*"), F.count_if(CLICKED), F.count_if((F.col("size") == 1) & (propensity < 1 - 1e-6))
+    ).collect()[0]
+    if cut > max(count / 2, 1):
+        raise InputError(
+            f"{cut:,} of {count:,} sets hold only the displayed candidate, though its propensity is below 1. A policy "
+            "can be judged only on whole sets: give a log with all the candidates."
+        )
+    policies = {
+        "policy": Policy(F.col("chance"), F.col("direct")),
+        "logging": Policy(propensity, F.col(P_CLICK)),
+        "uniform": Policy(1 / F.col("size"), F.col("uniform_direct")),
+    }
+    results = off_policy.measure(sets, policies, F.col(P_CLICK), clip, as_graded=source.is_challenge)
+    own = {key: value for key, value in results["policy"].items() if not key.startswith("lead")}
+    return {"sets": count, "clicks": clicks, "left_out": checked.left_out, "clip": clip, **own, "policies": results}
+
+
+def _of_file(source: Log, path: str, clip: float) -> dict[str, Any]:
+    """A predictions file has no click model, so the doubly robust estimate uses the log's own rate."""
+    if not source.is_challenge:
+        raise InputError("--predictions numbers candidates by their lines, so it needs challenge input. Give --model.")
+    given = challenge.read_predictions(files.find(source.rows.sparkSession, path))
+    with source.checked(hashed(source.rows, source.encoding, True, wanted=F.lit(False))) as checked:
+        position = F.row_number().over(Window.partitionBy(SET).orderBy(PLACE, LINE)) - 1
+        logged = checked.rows.select(*_OUTCOME, position.alias("position"))
+        if checked.left_out:
+            given = given.join(checked.sets.select(SET), SET, "left_semi")
+        with on_disk(logged.join(given.withColumn("given", F.lit(True)), [SET, "position"], "full")) as joined:
+            _check_match(joined, path)
+            rate = checked.sets.agg(F.sum(F.col(WEIGHT) * F.col(CLICKED).cast("int")) / F.sum(WEIGHT)).collect()[0][0]
+            rows = joined.withColumn(P_CLICK, F.lit(rate))
+            sets = _per_set(rows, "score", lambda sets, starts: policy.softmax(sets["score"], starts))
+            return _measure(source, checked, sets, clip) | {"held_out_only": False}
+
+
+def _check_match(joined: DataFrame, path: str) -> None:
+    is_logged, is_given = F.col(DISPLAYED).isNotNull(), F.col("given").isNotNull()
+    fault = (
+        F.when(
+            F.count_if(is_given & (F.col("score").isNull() | F.col("position").isNull())) > 0,
+            "its line is not `id;0:score,1:score,…` with finite scores",
+        )
+        .when(F.count_if(is_given) == 0, "it is in the log but has no predictions")
+        .when(F.count_if(is_logged) == 0, "it has predictions but is not in the log")
+        .when(F.count("*") > F.count_distinct("position"), "a candidate has two scores")
+        .when(F.count_if(is_logged != is_given) > 0, "the log has another number of candidates")
+    )
+    faults = joined.groupBy(SET).agg(fault.alias("fault")).where(F.col("fault").isNotNull())
+    for set_id, text in faults.orderBy(SET).head(1):
+        raise InputError(f"{path}, set {set_id:.80}: {text}. Give the predictions that were made for this log.")

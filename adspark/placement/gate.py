@@ -1,0 +1,46 @@
+"""What a policy must show, on sets that neither it nor the current one has seen, before it may replace it."""
+
+from contextlib import ExitStack
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from adspark.cluster.blocks import on_disk
+from adspark.config.placement import Config
+from adspark.frames import off_policy
+from adspark.frames.columns import INVERSE_PROPENSITY, SET, WEIGHT
+from adspark.frames.off_policy import Policy
+from adspark.placement.evaluate import displayed_chances
+from adspark.placement.log import P_CLICK, Log, unseen
+from adspark.serving.placement import PlacementModel
+
+
+def objections(
+    spark: SparkSession, config: Config | None, path: str | None, model: PlacementModel, current: PlacementModel | None
+) -> list[str]:
+    """It is refused if it is clearly worse than the current policy, or than the one that wrote the log."""
+    with ExitStack() as stack:
+
+        def chances(of: PlacementModel) -> DataFrame:
+            source = Log.read(spark, config, path, of).narrow()
+            checked = stack.enter_context(source.checked(source.scored(of)))
+            return displayed_chances((unseen(checked, of) or checked).rows, of)
+
+        sets, found = chances(model), []
+        policies = {"new": F.col("chance"), "logging": F.col(WEIGHT) / F.col(INVERSE_PROPENSITY)}
+        if current:
+            other = chances(current).select(SET, F.col("chance").alias("current"), F.col(P_CLICK).alias("current_p"))
+            sets = stack.enter_context(on_disk(sets.join(other, SET, "inner")))
+            policies["current"] = F.col("current")
+            ratio = sets.agg(
+                F.sum(F.col(WEIGHT) * F.col(P_CLICK)) / F.sum(F.col(WEIGHT) * F.col("current_p"))
+            ).collect()[0][0]
+            if abs(ratio - 1) > (config or Config()).gate.max_mean_shift:
+                found.append(f"Its mean p_click is {ratio - 1:+.1%} off the current model's (gate.max_mean_shift).")
+        rivals = {name: Policy(chance, F.lit(0.0)) for name, chance in policies.items()}
+        results = off_policy.measure(sets, rivals, F.lit(0.0), 1.0, as_graded=False)
+    return found + [
+        f"Its IPS, {results['new']['ips']:.5f}, is below the {name} policy's by {-cell['lead']:.5f} ± {cell['lead_ci99']:.5f}."
+        for name, cell in results.items()
+        if cell["lead"] < -cell["lead_ci99"]
+    ]

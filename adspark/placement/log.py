@@ -1,0 +1,149 @@
+"""From a path to candidates whose sets have passed the checks. Every placement job starts here."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import numpy as np
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from adspark import formats
+from adspark.cluster import candidates as on_executors
+from adspark.cluster.blocks import on_disk
+from adspark.config import base
+from adspark.config.placement import Config, Input
+from adspark.errors import InputError
+from adspark.formats import challenge, files
+from adspark.frames import candidates, columns
+from adspark.frames.columns import FILE, PROBLEM, SET
+from adspark.maths import policy, tokens
+from adspark.maths.dataset import Block
+from adspark.serving.artifact import Artifact
+from adspark.serving.placement import Encoding, PlacementModel
+from adspark.storage import Location
+
+log = logging.getLogger(__name__)
+
+COLUMN_KEYS = {"set", "displayed", "clicked", "propensity", "weight", "non_click_weight"}  # a model remembers these
+PREFERENCE, P_CLICK, P_SAMPLED = (f"{columns.PREFIX}{name}" for name in ("preference", "p_click", "p_sampled"))
+
+
+class Checked(NamedTuple):
+    rows: DataFrame  # the candidates of sound sets
+    sets: DataFrame
+    left_out: int
+
+
+def read_model(spark: SparkSession, uri: str) -> PlacementModel:
+    return PlacementModel.from_artifact(Artifact.read(Location(spark, uri), PlacementModel.KIND))
+
+
+@dataclass(frozen=True)
+class Log:
+    rows: DataFrame
+    source: Input
+    encoding: Encoding
+    is_challenge: bool
+    labelled: bool
+
+    @classmethod
+    def read(
+        cls,
+        spark: SparkSession,
+        config: Config | None,
+        path: str | None,
+        model: PlacementModel | None = None,
+        labelled: bool = True,
+    ) -> "Log":
+        """A model brings its encoding and, unless the config has an [input], the column names that it was trained on."""
+        config = config or Config()
+        remembered = model and "input" not in config.model_fields_set
+        source = base.build(Input, model.details["input"]) if model and remembered else config.input
+        source = source.model_copy(update={"path": path or source.path})
+        if not source.path:
+            raise InputError("No log was named. Give --input, or input.path in the config.")
+        log.info("Reading the log")
+        found = files.find(spark, source.path)
+        is_challenge = (
+            source.format == "challenge" if source.format else challenge.recognises(found[0], source.encoding)
+        )
+        encoding = model.encoding if model else _encoding(config, is_challenge)
+        if is_challenge:
+            if encoding.columns.tokens or source.where:
+                raise InputError(f"{found[0]} is challenge text, which has no columns for [features] or `where`.")
+            rows = challenge.read(found, source.non_click_weight, source.encoding)
+            return cls(rows, source, encoding, True, labelled)
+        outcome = [source.displayed, source.clicked, source.propensity, source.weight] if labelled else []
+        needed = [source.set, *filter(None, [*outcome, encoding.tokens]), *encoding.columns.fields]
+        raw = formats.read(spark, source, "input", needed, optional=["weight"] if labelled else [])
+        return cls(candidates.from_table(raw, source, encoding, labelled), source, encoding, False, labelled)
+
+    def narrow(self) -> "Log":
+        """Without a table's own columns, which only `rank` returns."""
+        return replace(self, rows=self.rows.drop(*columns.own(self.rows)))
+
+    def scored(self, model: PlacementModel, shifts: Sequence[float] = ()) -> DataFrame:
+        """Candidates with their PREFERENCE and click probabilities, and a preference under each further shift."""
+        outputs = [PREFERENCE, P_SAMPLED, P_CLICK, *(f"{PREFERENCE}_{k}" for k in range(len(shifts)))]
+        shared = replace(model, training_state={}), shifts
+        return on_executors.hashed(self.rows, self.encoding, self.is_challenge, score=(_score, outputs, shared))
+
+    @contextmanager
+    def checked(self, rows: DataFrame) -> Iterator[Checked]:
+        """A fault in one candidate spoils its whole set, and by default one such set stops the job."""
+        with on_disk(rows), on_disk(candidates.summarise_sets(rows, self.labelled)) as sets:
+            is_bad = F.col(PROBLEM).isNotNull()
+            total, bad = sets.agg(F.count("*"), F.count_if(is_bad)).collect()[0]
+            if not total:
+                raise InputError(f"{self.source.path} holds no candidates. Check the path and input.where.")
+            if bad:
+                self._report(sets.where(is_bad), bad, total)
+                rows = rows.join(sets.where(~is_bad).select(SET), SET, "left_semi")
+            yield Checked(rows, sets.where(~is_bad), bad)
+
+    def _report(self, spoiled: DataFrame, bad: int, total: int) -> None:
+        first = spoiled.orderBy(F.col(PROBLEM).startswith("it has"), SET).head(1)[0]
+        lines = self.rows.where(F.col(SET).eqNullSafe(first[SET]))
+        file = unquote(lines.orderBy(F.col(PROBLEM).isNull(), FILE).select(FILE).head(1)[0][0]).removeprefix("file:")
+        account = f"{file}, set {first[SET] or '(no id)':.80}: {first[PROBLEM]}. That is {bad:,} of {total:,} sets."
+        if bad > self.source.max_invalid_share * total or bad == total:
+            raise InputError(f"{account} Mend the log, or raise input.max_invalid_share to leave such sets out.")
+        log.warning("Left out: %s", account)
+
+
+def unseen(checked: Checked, model: PlacementModel) -> Checked | None:
+    """The sets held out from the model's training if this log is one that it learned from, and otherwise None."""
+    known = model.training_state["fingerprints"].tolist()
+    if checked.sets.where(candidates.fingerprint().isin(known)).isEmpty():
+        return None
+    if not model.details["fit"]["holds_out"]:
+        raise InputError(
+            "The model was trained on this log and held none of it out, so any figure would flatter it. Give a later "
+            "log, or train with training.hold_out = true."
+        )
+    log.info("The model was trained on this log, so only the quarter held out (set id mod 4 = 3) is used.")
+    held = candidates.is_held_out()
+    if checked.sets.where(held).isEmpty():
+        raise InputError("The model was trained on every set of this log. Give a later log.")
+    return Checked(checked.rows.where(held), checked.sets.where(held), checked.left_out)
+
+
+def _encoding(config: Config, is_challenge: bool) -> Encoding:
+    section, definition = config.features, config.features.definition
+    drop = section.drop if section.drop is not None else (0, 1) if is_challenge else ()
+    binary = section.encoding == "binary" if section.encoding else is_challenge
+    return Encoding(
+        definition, config.input.tokens or (None if definition.tokens else "features"), binary, tuple(map(str, drop))
+    )
+
+
+def _score(buckets: np.ndarray, offsets: np.ndarray, shared: Any) -> Block:
+    model, shifts = shared
+    margins = tokens.margins(buckets, offsets, *model.ensemble.table, model.ensemble.intercepts)
+    scores = dict(zip((P_SAMPLED, P_CLICK), model.click_probabilities(margins), strict=True))
+    scores |= {f"{PREFERENCE}_{k}": policy.preferences(margins, shift) for k, shift in enumerate(shifts)}
+    return scores | {PREFERENCE: policy.preferences(margins, model.policy["shift"])}

@@ -1,0 +1,62 @@
+"""The `placement rank` job."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from adspark import storage
+from adspark.cluster.blocks import on_disk
+from adspark.cluster.candidates import over_sets
+from adspark.config.placement import Config
+from adspark.formats import challenge
+from adspark.frames import columns
+from adspark.frames.columns import CLICKED, DISPLAYED, INVERSE_PROPENSITY, PREFIX, PROBLEM, SET, WEIGHT
+from adspark.maths import policy
+from adspark.maths.dataset import Block
+from adspark.placement.log import P_CLICK, P_SAMPLED, PREFERENCE, Log
+from adspark.serving.placement import PlacementModel
+
+SCORE, CHANCE, POSITION = (f"{PREFIX}{name}" for name in ("score", "chance", "position"))
+
+
+def run(
+    spark: SparkSession, config: Config | None, path: str | None, model: PlacementModel, out: str
+) -> dict[str, Any]:
+    with storage.output(spark, out, "ranking") as result:
+        source = Log.read(spark, config, path, model, labelled=False)
+        with source.checked(source.scored(model)) as checked:
+            ranked = with_choices(checked.rows.drop(PROBLEM, WEIGHT, INVERSE_PROPENSITY), model)
+            if source.is_challenge:
+                with on_disk(ranked):
+                    ranked = ranked.withColumns({"set_id": F.col(SET), "position": F.col(POSITION).cast("int")})
+                    result.table(
+                        "scores", shown(ranked.withColumns({"displayed": F.col(DISPLAYED), "clicked": F.col(CLICKED)}))
+                    )
+                    folder = result.staging
+                    challenge.write_predictions(
+                        ranked.withColumn("score", F.col(SCORE)), folder / "_parts", folder / "predictions.txt.gz"
+                    )
+            else:
+                result.table("scores", shown(ranked))
+            sets, count = checked.sets.agg(F.count("*"), F.sum("size")).collect()[0]
+        summary = {"sets": sets, "candidates": count, "left_out": checked.left_out}
+        result.json("summary.json", summary)
+    return summary
+
+
+def with_choices(scored: DataFrame, model: PlacementModel) -> DataFrame:
+    return over_sets(scored, [PREFERENCE], partial(choices, model.policy), [SCORE, CHANCE, POSITION])
+
+
+def shown(ranked: DataFrame) -> DataFrame:
+    names = {"score": SCORE, "probability": CHANCE, "p_click": P_CLICK, "p_click_sampled": P_SAMPLED}
+    return columns.own_beside(ranked, **{name: F.col(source) for name, source in names.items()})
+
+
+def choices(chosen: dict[str, float], sets: Block, starts: np.ndarray) -> Block:
+    scores = policy.scores(sets[PREFERENCE], starts, chosen["scale"], chosen["bonus"])
+    position = np.arange(len(scores)) - np.repeat(starts, np.diff(starts, append=len(scores)))
+    return {SCORE: scores, CHANCE: policy.softmax(scores, starts), POSITION: position}

@@ -1,0 +1,1 @@
+"""Making a model current, and taking it back."""

@@ -1,0 +1,165 @@
+"""The reports of `evaluate` and `backtest`, and the sentences that open them."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from adspark.report.page import COLOURS, image, new_plot, render
+
+Metrics = dict[str, Any]
+_CAMPAIGN_ROWS = 25
+_LEAST_IN_BIN = 5  # expected conversions
+
+
+def evaluation(measured: Metrics, trace: list[float]) -> str:
+    method = measured["method"]
+    return render(
+        "evaluation.html",
+        m=measured,
+        verdict=[_calibration_sentence(method, measured), *_campaign_sentence(measured["campaigns"])],
+        campaigns=_at_stake(measured["campaigns"])[:_CAMPAIGN_ROWS],
+        reliability=_reliability({method: measured["reliability"]}),
+        convergence=_convergence({method: trace}),
+    )
+
+
+def backtest(measured: Metrics) -> str:
+    results, delays = measured["methods"], measured["delays"]
+    ranked = sorted(results, key=lambda name: results[name]["overall"]["log_loss"] or 0)
+    best = next(name for name in ranked if name != "oracle")
+    shown = {name: results[name] for name in dict.fromkeys([best, "naive", "oracle"])}
+    curves = {"All campaigns": delays["overall"]} if delays["overall"] else {}
+    curves |= {f"Campaign {name[:40]}": curve for name, curve in delays["campaigns"].items()}
+    return render(
+        "backtest.html",
+        m=measured,
+        ranked=ranked,
+        best=best,
+        verdict=backtest_verdict(measured),
+        campaigns=_at_stake(results[best]["campaigns"])[:_CAMPAIGN_ROWS],
+        ages=_at_stake(results[best]["campaign_ages"]),
+        gaps=_gaps({name: results[name]["overall"] for name in ranked if name not in ("naive", "oracle")}),
+        reliability=_reliability({name: result["reliability"] for name, result in shown.items()}),
+        by_age=_by_age({name: result["campaign_ages"] for name, result in shown.items()}),
+        delays={title: _delays(title, delays["days"], curve["shares"]) for title, curve in curves.items()},
+        new_share=_new_share(measured["new_campaign_share"]),
+        convergence=_convergence({name: results[name]["first_trace"] for name in ranked}),
+    )
+
+
+def backtest_verdict(measured: Metrics) -> list[str]:
+    """Every difference that it calls clear is outside a paired 95% interval."""
+    overall = {name: result["overall"] for name, result in measured["methods"].items() if name != "oracle"}
+    reference, best = measured["reference"], min(overall, key=lambda name: overall[name]["log_loss"] or 0)
+    if not overall[best]["conversions"]:
+        return ["No test click converted, so these days can't compare methods. Use more days."]
+    unclear = [
+        name
+        for name, cell in overall.items()
+        if name != reference and abs(cell["excess_log_loss"]) <= cell["excess_log_loss_ci95"]
+    ]
+    if best == reference and not unclear:
+        lines = [
+            f"Use {best}: its log loss is clearly the lowest" + (", bar the oracle's." if len(overall) > 1 else ".")
+        ]
+    elif best == reference:
+        lines = [f"{best} has the lowest log loss, but these days can't tell it from {', '.join(unclear)}."]
+    elif best in unclear or reference == "oracle":
+        lines = [f"{best} has the lowest log loss, but these days can't tell it from {reference}. Use more days."]
+    else:
+        lines = [f"Prefer {best} to {reference}: its log loss is clearly lower, and the lowest of all."]
+    cell, recent = overall[best], measured["methods"][best]["recent"]
+    if best != "naive" and cell["gap_closed"] is not None and cell["gap_closed_ci95"] < 0.5:
+        sure = recent["gap_closed"] is not None and recent["gap_closed_ci95"] < 0.5
+        lines.append(
+            f"It closes {cell['gap_closed']:.0%} (± {cell['gap_closed_ci95']:.0%}) of the gap between naive and the "
+            "oracle" + (f", and {recent['gap_closed']:.0%} on recent campaigns." if sure else ".")
+        )
+    return [*lines, " ".join(_calibration_sentence(name, overall[name]) for name in dict.fromkeys([best, "naive"]))]
+
+
+def _calibration_sentence(method: str, cell: Metrics) -> str:
+    if cell["calibration"] is None:
+        return f"None of the {cell['clicks']:,} clicks converted, so calibration and AUC are undefined."
+    error = cell["calibration"] - 1
+    chance = ", which is within chance" if abs(error) <= cell["calibration_ci95"] else ""
+    return f"{method} predicts {abs(error):.1%} too {'many' if error > 0 else 'few'} conversions{chance}."
+
+
+def _campaign_sentence(campaigns: Metrics) -> list[str]:
+    if len(campaigns) < 2:
+        return []
+    name, cell = _at_stake(campaigns)[0]
+    return [
+        f"Most is at stake in campaign {name[:80] or '(none)'}: {cell['predicted_conversions']:,.0f} conversions "
+        f"predicted, {cell['conversions']:,.0f} actual."
+    ]
+
+
+def _at_stake(cells: Metrics) -> list[tuple[str, Metrics]]:
+    return sorted(cells.items(), key=lambda item: -abs(item[1]["predicted_conversions"] - item[1]["conversions"]))
+
+
+def _reliability(curves: dict[str, list[Metrics]]) -> str:
+    axes = new_plot("Predicted rate", "Actual rate", "Reliability")
+    for name, bins in curves.items():
+        full = [cell for cell in bins if cell["clicks"] * (cell["predicted_rate"] or 0) >= _LEAST_IN_BIN]
+        full = [cell for cell in full if cell["clicks"] >= 30] or bins
+        axes.plot([cell["predicted_rate"] for cell in full], [cell["rate"] for cell in full], ".-", label=name)
+    top = max(axes.get_xlim()[1], axes.get_ylim()[1])
+    axes.plot([0, top], [0, top], color="#8c959f", linestyle=":", zorder=1)
+    return image(axes)
+
+
+def _gaps(cells: Metrics) -> str | None:
+    cells = {name: cell for name, cell in reversed(cells.items()) if cell["gap_closed"] is not None}
+    if not cells:
+        return None
+    axes = new_plot("From naive (0%) to the oracle (100%)", "", "Gap closed")
+    values, errors = ([cell[key] for cell in cells.values()] for key in ("gap_closed", "gap_closed_ci95"))
+    axes.barh(list(cells), values, 0.6, xerr=errors, color=COLOURS[0], ecolor="#24292f")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    return image(axes)
+
+
+def _by_age(curves: dict[str, Metrics]) -> str | None:
+    if not any(curves.values()):
+        return None
+    axes = new_plot("Campaign's age", "Predicted ÷ actual", "Calibration by campaign age")
+    for name, cells in curves.items():
+        axes.plot(list(cells), np.array([cell["calibration"] for cell in cells.values()], float), "o-", label=name)
+    axes.axhline(1, color="#8c959f", linestyle=":")
+    return image(axes)
+
+
+def _delays(title: str, days: list[float], shares: dict[str, list[float]]) -> str:
+    axes = new_plot("Days since the click", "Share of conversions", title)
+    for name, values in shares.items():
+        style: Metrics = {"color": "#24292f", "marker": ".", "linestyle": ""} if name == "observed" else {}
+        axes.plot(days, values, label=name, **style)
+    axes.set_ylim(0, 1.03)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return image(axes)
+
+
+def _new_share(days: list[Metrics]) -> str | None:
+    if not days:
+        return None
+    axes = new_plot("", "Share of clicks", f"Campaigns launched since {days[0]['day'][:10]}")
+    axes.plot([day["day"][5:10] for day in days], [day["share"] for day in days], ".-")
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_ylim(bottom=0)
+    return image(axes)
+
+
+def _convergence(traces: dict[str, list[float]]) -> str:
+    axes = new_plot("Pass over the data", "Objective above its final value", "Convergence")
+    for name, trace in traces.items():
+        above = np.array(trace) - trace[-1]
+        axes.plot(np.flatnonzero(above > 0) + 1, above[above > 0], label=name)
+    if any(trace[0] > trace[-1] for trace in traces.values()):
+        axes.set_yscale("log")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return image(axes)

@@ -1,0 +1,45 @@
+"""The report of `placement evaluate`, and the sentences that open it."""
+
+from typing import Any
+
+import numpy as np
+
+from adspark.report.page import image, new_plot, render
+
+ESTIMATORS = {"ips": "IPS", "snips": "SNIPS", "clipped_ips": "Clipped IPS", "doubly_robust": "Doubly robust"}
+_LEAST_EFFECTIVE_CLICKS = 10  # with fewer, a normal interval is too narrow
+
+
+def evaluation(measured: dict[str, Any]) -> str:
+    axes = new_plot("", "Click rate", "Estimates, with 99% intervals", (7.5, 3.3))
+    for k, (name, cell) in enumerate(measured["policies"].items()):
+        values, errors = (np.array([cell[f"{key}{end}"] for key in ESTIMATORS], float) for end in ("", "_ci99"))
+        axes.errorbar(np.arange(len(ESTIMATORS)) + 0.15 * (k - 1), values, errors, fmt="o", capsize=3, label=name)
+    axes.set_xticks(range(len(ESTIMATORS)), ESTIMATORS.values())
+    axes.set_ylim(bottom=0)
+    return render("placement.html", m=measured, estimators=ESTIMATORS, estimates=image(axes))
+
+
+def verdict(measured: dict[str, Any]) -> list[str]:
+    lines, own = [], measured["policies"]["policy"]
+    for name in ("logging", "uniform"):
+        other = measured["policies"][name]
+        lead, margin = other["lead"], other["lead_ci99"]
+        leader = own if lead > 0 else other
+        if abs(lead) <= margin or leader["effective_clicks"] < _LEAST_EFFECTIVE_CLICKS:
+            lines.append(
+                f"This log can't tell the policy from the {name} policy: IPS differs by {lead:+.5f} ± {margin:.5f}."
+            )
+        else:
+            relation = "better" if lead > 0 else "worse"
+            lines.append(f"The policy is {relation} than the {name} policy: IPS differs by {lead:+.5f} ± {margin:.5f}.")
+    if own["effective_clicks"] < 3 * _LEAST_EFFECTIVE_CLICKS and own["largest_share"] is not None:
+        lines.append(
+            f"Few clicks carry its estimate, and one alone carries {own['largest_share']:.0%}. Use a longer log."
+        )
+    if abs(own["mean_weight"] - 1) > max(own["mean_weight_ci99"], 0.1):
+        lines.append(
+            f"Its mean weight is {own['mean_weight']:.2f}, and should be 1. Either it chooses candidates that the log "
+            "hardly ever shows, or the propensities are wrong: don't rely on IPS."
+        )
+    return lines

@@ -1,0 +1,52 @@
+"""The `simulate placements` job."""
+
+from dataclasses import asdict
+from typing import Any
+
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+
+from adspark import storage
+from adspark.cluster.blocks import on_disk
+from adspark.cluster.scoring import generate
+from adspark.simulate.placement_world import KEPT_NON_CLICKS, TOKENS, World
+
+_TRUTH = dict.fromkeys(("set_id", "position"), "long") | dict.fromkeys(
+    ("p_true", "propensity", "keep_probability"), "double"
+)
+_CONFIG = """\
+# A simulated log. Every other setting is the default: the recipe that won the challenge.
+[input]
+path = "log"
+"""
+
+
+def run(spark: SparkSession, world: World, out: str, as_table: bool = False) -> dict[str, Any]:
+    tokens = [f"token_{k}" for k in range(TOKENS)]
+    schema = _TRUTH | dict.fromkeys(["clicked", *tokens], "long")
+    with (
+        storage.output(spark, out, "simulated placements") as result,
+        on_disk(generate(spark, world.chunks, world.chunk, schema)) as rows,
+    ):
+        displayed, clicked = F.col("position") == 0, F.col("clicked") == 1
+        weight = F.when(clicked, 1.0).otherwise(1 / KEPT_NON_CLICKS)
+        features = F.concat(F.concat_ws(":1 ", *tokens), F.lit(":1"))
+        if as_table:
+            outcome = {"clicked": clicked, "propensity": F.col("propensity"), "weight": weight}
+            shown = (F.when(displayed, value).alias(name) for name, value in outcome.items())
+            result.table(
+                "log",
+                rows.select("set_id", "position", displayed.alias("displayed"), *shown, features.alias("features")),
+            )
+        else:
+            label = F.when(clicked, " |l 0.001 |p ").otherwise(" |l 0.999 |p ")
+            outcome_text = F.when(displayed, F.concat(label, weight / F.col("propensity"))).otherwise(" ")
+            rows.select(F.concat("set_id", outcome_text, F.lit("|f 0:300 1:250 "), features)).write.text(
+                (result.staging / "log").uri
+            )
+        result.table("truth", rows.select(*_TRUTH))
+        gain, total = (F.col("propensity") * value / F.col("keep_probability") for value in (F.col("p_true"), 1))
+        summary = asdict(world) | {"logging_value": rows.agg(F.sum(gain) / F.sum(total)).collect()[0][0]}
+        result.text("config.toml", _CONFIG)
+        result.json("summary.json", summary)
+    return summary

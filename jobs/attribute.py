@@ -1,0 +1,5 @@
+"""`adspark attribute` for spark-submit, with the same arguments."""
+
+from adspark.cli import main
+
+main("attribute")

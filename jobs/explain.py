@@ -1,0 +1,5 @@
+"""`adspark explain` for spark-submit, with the same arguments."""
+
+from adspark.cli import main
+
+main("explain")

@@ -1,0 +1,5 @@
+"""`adspark placement evaluate` for spark-submit, with the same arguments."""
+
+from adspark.cli import main
+
+main("placement", "evaluate")

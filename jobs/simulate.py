@@ -1,0 +1,5 @@
+"""`adspark simulate` for spark-submit, with the same arguments."""
+
+from adspark.cli import main
+
+main("simulate")
