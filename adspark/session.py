@@ -5,6 +5,9 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -24,6 +27,7 @@ _PINNED = {
     "spark.sql.csv.parser.columnPruning.enabled": "false",  # else a row's validity depends on the query
     "spark.sql.files.ignoreCorruptFiles": "false",
     "spark.sql.files.ignoreMissingFiles": "false",
+    "spark.sql.icu.caseMappings.enabled": "false",  # ICU takes seconds to load, and Spark 3.5 has none
     "spark.sql.codegen.hugeMethodLimit": "8000",  # the JVM won't compile a longer method, and hashing makes them
 }
 _NO_RDDS = "adspark needs RDDs, which Spark Connect lacks: run it with spark-submit or on a classic Spark session."
@@ -40,13 +44,32 @@ def start() -> SparkSession:
             _require_java()
             os.environ["PYSPARK_PYTHON"] = sys.executable
             os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-            builder = builder.config(map=dict(_local_settings()))
-        spark = builder.getOrCreate()
+            with _held_stderr():
+                spark = builder.config(map=dict(_local_settings())).getOrCreate()
+        else:
+            spark = builder.getOrCreate()
     if "connect" in type(spark).__module__:
         raise InputError(_NO_RDDS)
     for key, value in _PINNED.items():
         spark.conf.set(key, value)
     return spark
+
+
+@contextmanager
+def _held_stderr() -> Iterator[None]:
+    """The JVM and the workers inherit a scratch file for their notices, which is shown only if they fail to start."""
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            held.seek(0)
+            os.write(original, held.read())
+            raise
+        finally:
+            os.dup2(original, 2)
+            os.close(original)
 
 
 def _local_settings() -> dict[str, str]:
@@ -66,6 +89,8 @@ def _local_settings() -> dict[str, str]:
         "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
         "spark.broadcast.compress": "false",
         "spark.rdd.compress": "false",
+        "spark.shuffle.checksum.enabled": "false",
+        "spark.sql.inMemoryColumnarStorage.compressed": "false",
     }
 
 

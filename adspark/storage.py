@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 from urllib.parse import unquote
 
 from py4j.protocol import Py4JError, Py4JJavaError
@@ -23,7 +23,7 @@ class Location:
 
     def __init__(self, spark: SparkSession, uri: str) -> None:
         self.spark = spark
-        self._jvm: Any = spark.sparkContext._jvm
+        self._jvm = cast(Any, spark.sparkContext._jvm)
         self._conf = spark.sparkContext._jsc.hadoopConfiguration()
         try:
             path = self._jvm.org.apache.hadoop.fs.Path(uri)

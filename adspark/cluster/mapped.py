@@ -28,7 +28,7 @@ def write(partition: int, blocks: Iterable[Block]) -> list[File]:
             columns = {}
             for name, array in block.items():
                 columns[name] = (file.tell(), array.dtype.str, array.shape)
-                file.write(np.ascontiguousarray(array))
+                file.write(array.tobytes())
                 file.write(bytes(-file.tell() % _ALIGNMENT))
             layout.append(columns)
         file.write(b"\0")  # an empty file can't be mapped

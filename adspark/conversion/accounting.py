@@ -43,7 +43,9 @@ class Counts:
             return
         hours = np.arange(first - first % 24, last + -last % 24)
         clicks, conversions = (
-            np.where((hours > first) & (hours < last), [self.hourly[side].get(hour, 0) for hour in hours], np.nan)
+            np.where(
+                (hours > first) & (hours < last), [self.hourly[side].get(hour, 0) for hour in hours.tolist()], np.nan
+            )
             for side in STATUSES
         )
         quiet = {times.parse(day.isoformat()) // times.DAY for day in config.checks.quiet_days}

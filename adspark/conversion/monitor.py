@@ -58,7 +58,8 @@ def check(clicks: DataFrame, config: Config, model: ConversionModel, as_of: int)
 def expected_terms(clicks: Block, shared: tuple[ConversionModel, int]) -> Block:
     """Each horizon judges the latest whole day of clicks that have had that long to convert."""
     model, as_of = shared
-    loss, head, terms = models.loss_of(model), model.heads["conversion"], {}
+    loss, head = models.loss_of(model), model.heads["conversion"]
+    terms: Block = {}
     margins, age = head.margins(clicks[BUCKETS]), as_of - clicks[TIME]
     for name, horizon in HORIZONS.items():
         days = min(horizon / times.DAY, model.details["window_days"])
@@ -89,18 +90,16 @@ def judge(counts: dict[str, dict[str, float]], settings: Monitor, by_campaign: b
             key: [sums[f"{name}_{part}"] for part in ("seen", "expected", "variance")] for key, sums in counts.items()
         }
         level = settings.false_alarm_rate / 2 / len(HORIZONS)
-        total = np.sum([[0, 0, 0], *cells.values()], axis=0).tolist()
+        total = [sum(cell[k] for cell in cells.values()) for k in range(3)]
         tested = {key: cell for key, cell in cells.items() if by_campaign and cell[1] >= _LEAST_EXPECTED}
-        campaigns = {
-            key: _test(*cell, settings.campaign_tolerance, level / len(tested)) for key, cell in tested.items()
-        }
-        horizons[name] = _test(*total, settings.overall_tolerance, level) | {"campaigns": campaigns}
+        campaigns = {key: _test(cell, settings.campaign_tolerance, level / len(tested)) for key, cell in tested.items()}
+        horizons[name] = _test(total, settings.overall_tolerance, level) | {"campaigns": campaigns}
     return horizons
 
 
-def _test(seen: float, expected: float, variance: float, tolerance: float, level: float) -> dict[str, Any]:
+def _test(sums: list[float], tolerance: float, level: float) -> dict[str, Any]:
     """Could chance give this count if the truth were within `tolerance` of the model? No model is exact."""
-    p_value = 1.0
+    (seen, expected, variance), p_value = sums, 1.0
     if expected > 0:
         unit = variance / expected  # the weight of a typical click
         count, mean = seen / unit, expected / unit

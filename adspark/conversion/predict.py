@@ -28,7 +28,7 @@ def run(
     with storage.output(spark, out, "predictions") as result:
         raw, clicks = _clicks(spark, config, model, start, end, path)
         with on_disk(clicks):
-            found = dict(clicks.groupBy(STATUS).count().collect())
+            found = {row[0]: row[1] for row in clicks.groupBy(STATUS).count().collect()}
             counts = {status: found.get(status, 0) for status in ("kept", "duplicate", "invalid", "after_as_of")}
             counts["read"] = sum(counts.values())
             accounting.check_invalid(clicks, "clicks", counts, raw, config.checks.max_invalid_share)

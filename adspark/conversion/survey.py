@@ -64,5 +64,6 @@ class Survey(NamedTuple):
             if others >= 0.85 * (self.clicks - self.conversions) and conversions <= 0.005 * self.conversions:
                 raise InputError(
                     f"'{' × '.join(token)}' is a leak: it tells the converted clicks from the rest, so it can't have "
-                    "been known when they were bid on. Take it out of [features] or, if it was, set checks.leaks = false."
+                    "been known when they were bid on. Take it out of [features] or, if it was, set "
+                    "checks.leaks = false."
                 )

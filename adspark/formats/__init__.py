@@ -15,10 +15,10 @@ from adspark.config.base import Table
 from adspark.errors import InputError, nearest
 from adspark.formats import criteo, csv, files, jsonl, parquet
 from adspark.formats.names import MissingColumnError, Part, align, unite
-from adspark.frames.columns import PROBLEM, own
+from adspark.frames.columns import FILE, PROBLEM, UNPARSED, own
 from adspark.storage import Location
 
-__all__ = ["FORMATS", "MissingColumnError", "read"]
+__all__ = ["FORMATS", "MissingColumnError", "adopt", "read"]
 
 Reader = Callable[[list[Location], Table, Sequence[str]], list[Part]]
 
@@ -44,6 +44,13 @@ def read(
     frames = [align(files.with_folder_columns(part), part.files[0], needed, optional) for part in parts]
     frame = reduce(lambda a, b: a.unionByName(b, allowMissingColumns=True), unite(frames))
     return _filter(frame, table.where, section) if table.where else frame
+
+
+def adopt(frame: DataFrame, section: str, needed: Sequence[str], where: str | None = None) -> DataFrame:
+    """A caller's DataFrame, as if it had been read here."""
+    frame = frame.withColumns(dict.fromkeys((FILE, PROBLEM, UNPARSED), F.lit(None).cast("string")))
+    frame = align(frame, f"The DataFrame of {section}", needed)
+    return _filter(frame, where, section) if where else frame
 
 
 def _format_of(found: list[Location], section: str) -> str:

@@ -68,7 +68,8 @@ def read(found: list[Location], non_click_weight: float, encoding: str) -> DataF
         ),
         (
             displayed & ~F.coalesce(possible, F.lit(False)),
-            f"|p is impossible: it is an inverse propensity, so at least 1, and at least {non_click_weight:g} on a non-click (input.non_click_weight)",
+            f"|p is impossible: it is an inverse propensity, so at least 1, and at least "
+            f"{non_click_weight:g} on a non-click (input.non_click_weight)",
         ),
     ]
     frame = columns.flag(frame, problems)

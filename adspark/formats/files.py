@@ -22,7 +22,9 @@ def find(spark: SparkSession, path: str) -> list[Location]:
     location = Location(spark, path)
     matches = location.matches()
     if not matches:
-        raise InputError(f"Nothing exists at {location}. A relative path in a config starts from the config's folder.")
+        raise InputError(
+            f"Nothing exists at {location}. Check the path: in a config, a relative one starts from its folder."
+        )
     if not location.exists():
         matches = [match for match in matches if _is_data(match)]
     elif not _is_data(location) and not location.is_dir():

@@ -5,7 +5,7 @@ from pyspark.sql import functions as F
 
 from adspark import times
 from adspark.frames import columns
-from adspark.frames.columns import ADVERTISER, CONTENT, DELAY, ID, PROBLEM, ROW, SEEN, SIDE, STATUS, TIME, USER
+from adspark.frames.columns import ADVERTISER, CONTENT, DELAY, ID, PREFIX, PROBLEM, ROW, SEEN, SIDE, STATUS, TIME, USER
 
 _LEFT_OUT = ("duplicate", "anonymous", "invalid", "after_as_of")
 STATUSES = {
@@ -29,19 +29,24 @@ def attribute(events: DataFrame, as_of: int, window_days: float, has_ids: bool =
         events = mark_duplicates(events)
     counts, is_click, time = F.col(STATUS).isNull(), F.col(SIDE) == "clicks", F.col(TIME)
     history = _window(counts, USER, ADVERTISER).orderBy(TIME, SIDE, ID, *_content(events))  # "clicks" sorts first
-    last_click = F.last(F.when(is_click, time), True).over(history.rowsBetween(Window.unboundedPreceding, 0))
-    delay = F.lead(F.when(~is_click, time)).over(history) - time
+    neighbours = {  # as columns, because Spark computes a window function again wherever it is used
+        f"{PREFIX}last_click": F.last(F.when(is_click, time), True).over(
+            history.rowsBetween(Window.unboundedPreceding, 0)
+        ),
+        f"{PREFIX}delay_to_next": F.lead(F.when(~is_click, time)).over(history) - time,
+        f"{PREFIX}follows_click": F.lag(is_click).over(history),
+    }
+    last_click, delay, follows_click = map(F.col, neighbours)
     window = times.span(window_days)
     outcome = (
         F.when(is_click, "kept")
         .when(last_click.isNull(), "unmatched")
         .when(time - last_click > window, "too_late")
-        .when(F.lag(is_click).over(history), "attributed")
+        .when(follows_click, "attributed")
         .otherwise("repeat")
     )
-    return events.withColumns(
-        {STATUS: F.coalesce(STATUS, outcome), DELAY: F.when(counts & is_click & (delay <= window), delay)}
-    )
+    labels = {STATUS: F.coalesce(STATUS, outcome), DELAY: F.when(counts & is_click & (delay <= window), delay)}
+    return events.withColumns(neighbours).withColumns(labels).drop(*neighbours)
 
 
 def mark_duplicates(events: DataFrame) -> DataFrame:
@@ -64,9 +69,12 @@ def labelled(clicks: DataFrame, as_of: int) -> DataFrame:
 
 
 def _window(counts: Column, *keys: str) -> WindowSpec:
-    """Rows that don't count are scattered, so that a flood of them, such as the anonymous, makes no hot partition."""
-    scatter = F.when(~counts, F.xxhash64(TIME, CONTENT))
-    return Window.partitionBy(*keys, scatter)
+    """Rows that don't count are scattered, so that a flood of them, such as the anonymous, makes no hot partition.
+
+    Spark sorts by the first eight bytes of the first key before it compares rows, so a hash of the keys leads.
+    """
+    lead = F.when(counts, F.xxhash64(*keys)).otherwise(F.xxhash64(TIME, CONTENT))
+    return Window.partitionBy(lead, *keys, counts)
 
 
 def _content(events: DataFrame) -> list[str]:

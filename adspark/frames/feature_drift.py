@@ -26,21 +26,22 @@ def measure(clicks: DataFrame, features: Features, as_of: int) -> dict[str, dict
     day = F.floor((as_of - 1 - F.col(TIME)) / times.DAY).alias("day")
     tokens = clicks.select(day, F.posexplode(F.slice(BUCKETS, 1, len(names)))).where(F.col("day") < DAYS)
     counts = np.zeros((len(names), DAYS, _BINS))
-    cells = tokens.groupBy("pos", "day", F.col("col") % _BINS).count().toPandas().to_numpy(int).T
+    cells = np.array(tokens.groupBy("pos", "day", F.col("col") % _BINS).count().toPandas(), int).T
     counts[cells[0], cells[1], cells[2]] = cells[3]
-    return {name: _change(days) for name, days in zip(names, counts, strict=True)}
+    return {name: change(days) for name, days in zip(names, counts, strict=True)}
 
 
-def _change(days: np.ndarray) -> dict[str, Any]:
+def change(days: np.ndarray) -> dict[str, Any]:
+    """`days` holds a histogram for each day, the last day first."""
     totals = days.sum(axis=1)
     shares = days[totals >= _LEAST_CLICKS] / totals[totals >= _LEAST_CLICKS, None]
     if totals[0] < _LEAST_CLICKS or len(shares) < 4:
         return {"change": None, "usual_change": None, "alarm": False}
-    change = float(np.median(np.abs(shares[1:] - shares[0]).sum(axis=1)) / 2)
+    latest = float(np.median(np.abs(shares[1:] - shares[0]).sum(axis=1)) / 2)
     usual = float(np.median(np.abs(np.diff(shares[1:], axis=0)).sum(axis=1)) / 2)
     if len(shares) == DAYS:  # a weekend may differ from most days, but not from the same day a week ago
-        change = min(change, float(np.abs(shares[-1] - shares[0]).sum() / 2))
-    return {"change": change, "usual_change": usual, "alarm": change > usual + _CHANGE * (1 - usual) + 0.01}
+        latest = min(latest, float(np.abs(shares[-1] - shares[0]).sum() / 2))
+    return {"change": latest, "usual_change": usual, "alarm": latest > usual + _CHANGE * (1 - usual) + 0.01}
 
 
 def complaints(measured: dict[str, dict[str, Any]]) -> list[str]:

@@ -14,6 +14,7 @@ from pyspark.sql import functions as F
 from adspark.frames.columns import CLICKED, INVERSE_PROPENSITY, WEIGHT
 
 Z99 = 2.58
+LEAST_CLICKS = 10
 
 
 class Policy(NamedTuple):
@@ -46,7 +47,11 @@ def measure(
         "lead": (y * (F.col("first") - w), s),
     }
     sums = [F.array(*map(F.sum, (a, b, a * a, a * b, b * b))).alias(name) for name, (a, b) in ratios.items()]
-    totals = rows.groupBy("policy").agg(F.count("*").alias("sets"), F.max(y * w).alias("largest"), *sums).collect()
+    totals = (
+        rows.groupBy("policy")
+        .agg(F.count("*").alias("sets"), F.avg(y).alias("click_share"), F.max(y * w).alias("largest"), *sums)
+        .collect()
+    )
     results = {}
     for row in totals:
         result: dict[str, Any] = {}
@@ -60,7 +65,19 @@ def measure(
             "effective_clicks": gain**2 / gain_squared if gain_squared else 0.0,
             "largest_share": row.largest / gain if gain else None,
         }
-    return {name: results[name] for name in policies if name in results}
+        results[row.policy]["enough_data"] = (
+            results[row.policy]["effective_sample_size"] * row.click_share >= LEAST_CLICKS
+        )
+    own = results[next(iter(policies))]
+    return {name: results[name] | {"lead_is_clear": _is_clear(own, results[name])} for name in policies}
+
+
+def _is_clear(own: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Large weights that have met no click yet make an estimate, and its interval, too small. So an interval counts
+    only if both policies' effective sample sizes should hold enough clicks, and the leader's does."""
+    leader = own if other["lead"] > 0 else other
+    enough = own["enough_data"] and other["enough_data"] and leader["effective_clicks"] >= LEAST_CLICKS
+    return enough and abs(other["lead"]) > other["lead_ci99"]
 
 
 def _ratio(a: float, b: float, aa: float, ab: float, bb: float) -> tuple[float | None, float | None]:

@@ -95,11 +95,9 @@ def number(frame: DataFrame, name: str, decimal: str | None) -> Column:
 
 def identifier(frame: DataFrame, name: str) -> Column:
     """Null if it names nobody: empty, a word for null, or all zeros. UUIDs match in either case."""
-    if isinstance(type_of(frame, name), T.BinaryType):
-        value = F.lower(F.hex(col(name)))
-    else:
-        value = text(frame, name)
-    if isinstance(type_of(frame, name), T.StringType):
+    kind = type_of(frame, name)
+    value = F.lower(F.hex(col(name))) if isinstance(kind, T.BinaryType) else text(frame, name)
+    if isinstance(kind, T.StringType):
         is_uuid = (F.octet_length(value) == 36) & value.rlike(r"^\p{XDigit}{8}(-\p{XDigit}{4}){3}-\p{XDigit}{12}\z")
         value = F.when(is_uuid, F.lower(value)).otherwise(value)
     return F.when(~is_blank(frame, name), value)

@@ -37,8 +37,7 @@ def take(examples: Dataset, bits: int) -> Census:
             cell = 2 * np.searchsorted(_TIME_EDGES, time) + (label > 0.5)
             cells += [np.bincount(cell, weight * factor, cells.shape[1]) for factor in (1, label, time)]
             rows += len(weight)
-        buckets = np.flatnonzero(counts > 0) if rows else np.zeros(0)
-        buckets = buckets.astype(np.int32)
+        buckets = np.flatnonzero(counts > 0).astype(np.int32) if rows else np.zeros(0, np.int32)
         return Census(buckets, counts[buckets], rows, cells)
 
     def merge(a: Census, b: Census) -> Census:

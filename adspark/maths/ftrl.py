@@ -13,6 +13,7 @@ A block has its rows' `buckets` end to end, with `offsets`, `label`, `weight` an
 import itertools
 import logging
 import math
+import operator
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -183,6 +184,6 @@ def calibration_offset(examples: Dataset, linear: Linear) -> float:
             sums += [np.bincount(cell, block["weight"] * x, sums.shape[1]) for x in (1, logit, block["label"])]
         return sums
 
-    sums = examples.aggregate(histogram, np.add, linear)
+    sums = examples.aggregate(histogram, operator.add, linear)
     weight, logit_sum, clicks = sums[:, sums[0] > 0]
     return optimize.brentq(lambda offset: weight @ sigmoid(logit_sum / weight + offset) - clicks.sum(), -80, 80)

@@ -206,7 +206,7 @@ class Loss:
             margins = np.pad(margins, ((0, 0), (0, LANES - margins.shape[1])))
         result = Evaluation(np.empty(len(margins)), np.zeros(margins.shape, np.float32), np.zeros(self.shapes))
         # One array type whatever the caller holds, because each further type would be compiled again.
-        columns = (np.require(column, np.float32, "CW") for column in (margins, label, time, weight))
+        columns = (np.require(column, np.float32, ["C", "W"]) for column in (margins, label, time, weight))
         self.family.kernel(np.array(self.edges, float), np.array(shape, float), *columns, *result)
         return result
 

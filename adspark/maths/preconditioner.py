@@ -4,6 +4,7 @@ Each field's tokens sum to the intercept, and a cross's to its parents, so among
 directions that only the penalty holds. Scaling by counts leaves those flat; the buckets' Gram matrix does not.
 """
 
+import operator
 from collections.abc import Iterable
 
 import numpy as np
@@ -62,4 +63,4 @@ def _gram(blocks: Dataset, size: int, share: float) -> np.ndarray:
             sparse.add_gram(block["common"][sample].copy(), block["weight"][sample].copy(), gram)
         return gram.astype(np.float32)
 
-    return blocks.aggregate(accumulate, np.add, result_bytes=4 * size**2).astype(float)
+    return blocks.aggregate(accumulate, operator.add, result_bytes=4 * size**2).astype(float)

@@ -7,25 +7,28 @@ call for each. So XXH64 is written out here, from its specification.
 import numpy as np
 from numba import njit
 
-A, U = np.ndarray, np.uint64
+A = np.ndarray
+U = np.uint64
 _P1, _P2, _P3 = U(0x9E3779B185EBCA87), U(0xC2B2AE3D27D4EB4F), U(0x165667B19E3779F9)
 _P4, _P5 = U(0x85EBCA77C2B2AE63), U(0x27D4EB2F165667C5)
 _SPACE, _COLON, _ZERO, _NINE = b" :09"
 
 SOUND, MALFORMED, TOO_MANY = range(3)
 
+_helper = njit(_nrt=False)  # allocates nothing, so it need not count references to its arrays
 
-@njit(inline="always")
+
+@njit("uint64(uint64, int64)")  # a signature, or each literal count would be compiled anew
 def _rotate(x: U, bits: int) -> U:
     return (x << U(bits)) | (x >> U(64 - bits))
 
 
-@njit(inline="always")
+@_helper
 def _round(state: U, word: U) -> U:
     return _rotate(state + word * _P2, 31) * _P1
 
 
-@njit
+@_helper
 def _word(data: A, at: int, size: int) -> U:
     word = U(0)
     for k in range(size):
@@ -33,18 +36,18 @@ def _word(data: A, at: int, size: int) -> U:
     return word
 
 
-@njit
+@_helper
 def _stripes(data: A, at: int, end: int, seed: U) -> U:
-    lanes = np.array([seed + _P1 + _P2, seed + _P2, seed, seed - _P1])
+    a, b, c, d = seed + _P1 + _P2, seed + _P2, seed, seed - _P1
     for k in range(4 * ((end - at) // 32)):
-        lanes[k % 4] = _round(lanes[k % 4], _word(data, at + 8 * k, 8))
-    state = _rotate(lanes[0], 1) + _rotate(lanes[1], 7) + _rotate(lanes[2], 12) + _rotate(lanes[3], 18)
-    for lane in lanes:
+        a, b, c, d = b, c, d, _round(a, _word(data, at + 8 * k, 8))
+    state = _rotate(a, 1) + _rotate(b, 7) + _rotate(c, 12) + _rotate(d, 18)
+    for lane in (a, b, c, d):
         state = (state ^ _round(U(0), lane)) * _P1 + _P4
     return state
 
 
-@njit(inline="always")
+@_helper
 def _xxh64(data: A, at: int, end: int, seed: U) -> U:
     size = end - at
     state = (_stripes(data, at, end, seed) if size >= 32 else seed + _P5) + U(size)
@@ -62,7 +65,7 @@ def _xxh64(data: A, at: int, end: int, seed: U) -> U:
     return state ^ state >> U(32)
 
 
-@njit(inline="always")
+@_helper
 def _is_numeric(data: A, at: int, colon: int, end: int) -> bool:
     """The challenge's form: digits, a colon, and a decimal number."""
     digits = 0
@@ -74,17 +77,18 @@ def _is_numeric(data: A, at: int, colon: int, end: int) -> bool:
     return colon > at and digits > 0
 
 
-@njit(inline="always")
+@_helper
 def _sort_distinct(values: A, first: int, stop: int) -> int:
-    """In place; returns the new end. Insertion is the fastest sort for a few dozen values."""
-    if stop - first > 128:
-        values[first:stop] = values[first:stop][np.argsort(values[first:stop], kind="mergesort")]
-    for k in range(first + 1, stop):
-        value, j = values[k], k
-        while j > first and values[j - 1] > value:
-            values[j] = values[j - 1]
-            j -= 1
-        values[j] = value
+    """In place; returns the new end. Shell sort, which for a few dozen values is plain insertion."""
+    gap = (stop - first) // 32 + 1
+    while gap:
+        for k in range(first + gap, stop):
+            value, j = values[k], k
+            while j >= first + gap and values[j - gap] > value:
+                values[j] = values[j - gap]
+                j -= gap
+            values[j] = value
+        gap = (gap + 1) // 3
     end = min(first + 1, stop)
     for k in range(first + 1, stop):
         values[end] = values[k]
@@ -141,7 +145,10 @@ def margins(buckets: A, offsets: A, rows: A, weights: A, intercepts: A) -> A:
     result = np.zeros((len(offsets) - 1, len(intercepts)))
     for row in range(len(result)):
         for k in range(offsets[row], offsets[row + 1]):
-            if position := rows[min(buckets[k], len(rows) - 1)]:
+            position = rows[min(int(buckets[k]), len(rows) - 1)]
+            if position:
                 for member in range(len(intercepts)):
                     result[row, member] += weights[position, member]
-    return result + intercepts
+        for member in range(len(intercepts)):
+            result[row, member] += intercepts[member]
+    return result

@@ -25,6 +25,7 @@ from adspark.report import placement as report
 from adspark.serving.placement import PlacementModel
 
 _OUTCOME = (SET, DISPLAYED, CLICKED, WEIGHT, INVERSE_PROPENSITY)
+_SURPLUS = "it has one score more than it has candidates"
 
 
 def run(
@@ -64,7 +65,8 @@ def of_model(source: Log, model: PlacementModel, clip: float, all_sets: bool = F
 
 def displayed_chances(scored: DataFrame, model: PlacementModel) -> DataFrame:
     """A row for each set: `chance` of choosing the displayed candidate, `direct` and `uniform_direct` click rates."""
-    return _per_set(scored, PREFERENCE, lambda sets, starts, p=model.policy: rank.choices(p, sets, starts)[rank.CHANCE])  # type: ignore[misc]
+    chosen = model.policy  # all of the model that travels to the executors
+    return _per_set(scored, PREFERENCE, lambda sets, starts: rank.choices(chosen, sets, starts)[rank.CHANCE])
 
 
 def _per_set(rows: DataFrame, column: str, chances: Callable[[Block, np.ndarray], np.ndarray]) -> DataFrame:
@@ -75,10 +77,11 @@ def _per_set(rows: DataFrame, column: str, chances: Callable[[Block, np.ndarray]
 
 
 def _terms(chances: Callable[[Block, np.ndarray], np.ndarray], sets: Block, starts: np.ndarray) -> Block:
-    chance, size = chances(sets, starts), np.diff(starts, append=len(sets[P_CLICK]))
-    direct, total = (np.add.reduceat(value, starts) for value in (chance * sets[P_CLICK], sets[P_CLICK]))
-    per_set = {"direct": direct, "uniform_direct": total / size, "size": size}
-    return {"chance": chance} | {name: np.repeat(value, size) for name, value in per_set.items()}
+    """A score with no candidate, and so no click probability, takes its share of the softmax and nothing else."""
+    chance, p_click = chances(sets, starts), np.nan_to_num(sets[P_CLICK])
+    summed = (chance * p_click, p_click, 1.0 - np.isnan(sets[P_CLICK]))
+    direct, total, size = (np.repeat(np.add.reduceat(x, starts), np.diff(starts, append=len(x))) for x in summed)
+    return {"chance": chance, "direct": direct, "uniform_direct": total / size, "size": size}
 
 
 def _measure(source: Log, checked: Checked, sets: DataFrame, clip: float) -> dict[str, Any]:
@@ -112,25 +115,37 @@ def _of_file(source: Log, path: str, clip: float) -> dict[str, Any]:
         if checked.left_out:
             given = given.join(checked.sets.select(SET), SET, "left_semi")
         with on_disk(logged.join(given.withColumn("given", F.lit(True)), [SET, "position"], "full")) as joined:
-            _check_match(joined, path)
+            surplus = _check_match(joined, path)
             rate = checked.sets.agg(F.sum(F.col(WEIGHT) * F.col(CLICKED).cast("int")) / F.sum(WEIGHT)).collect()[0][0]
-            rows = joined.withColumn(P_CLICK, F.lit(rate))
+            rows = joined.withColumn(P_CLICK, F.when(F.col(DISPLAYED).isNotNull(), rate))
             sets = _per_set(rows, "score", lambda sets, starts: policy.softmax(sets["score"], starts))
-            return _measure(source, checked, sets, clip) | {"held_out_only": False}
+            return _measure(source, checked, sets, clip) | {"held_out_only": False, "surplus_scores": surplus}
 
 
-def _check_match(joined: DataFrame, path: str) -> None:
+def _check_match(joined: DataFrame, path: str) -> int:
+    """Returns the number of surplus scores.
+
+    The organisers' own predictions have one score too many in every set but the last, and their grader counts it in
+    the softmax. A file with just that pattern is graded as they would grade it.
+    """
     is_logged, is_given = F.col(DISPLAYED).isNotNull(), F.col("given").isNotNull()
+    unreadable = is_given & (F.col("score").isNull() | F.col("position").isNull())
+    one_surplus = (F.count_if(~is_logged) == 1) & (
+        F.max(F.when(~is_logged, F.col("position"))) == F.count_if(is_logged)
+    )
     fault = (
-        F.when(
-            F.count_if(is_given & (F.col("score").isNull() | F.col("position").isNull())) > 0,
-            "its line is not `id;0:score,1:score,…` with finite scores",
-        )
+        F.when(F.count_if(unreadable) > 0, "its line is not `id;0:score,1:score,…` with finite scores")
         .when(F.count_if(is_given) == 0, "it is in the log but has no predictions")
         .when(F.count_if(is_logged) == 0, "it has predictions but is not in the log")
         .when(F.count("*") > F.count_distinct("position"), "a candidate has two scores")
-        .when(F.count_if(is_logged != is_given) > 0, "the log has another number of candidates")
+        .when(F.count_if(~is_given) > 0, "a candidate has no score")
+        .when(one_surplus, _SURPLUS)
+        .when(F.count_if(~is_logged) > 0, "it has more scores than candidates")
     )
-    faults = joined.groupBy(SET).agg(fault.alias("fault")).where(F.col("fault").isNotNull())
-    for set_id, text in faults.orderBy(SET).head(1):
-        raise InputError(f"{path}, set {set_id:.80}: {text}. Give the predictions that were made for this log.")
+    sets = joined.groupBy(SET).agg(fault.alias("fault"))
+    found = {row[0]: row[1:] for row in sets.groupBy("fault").agg(F.count("*"), F.min(SET)).collect()}
+    exact, _ = found.pop(None, (0, None))
+    surplus = found.pop(_SURPLUS)[0] if exact <= 1 < found.get(_SURPLUS, [0])[0] else 0
+    for text in sorted(found, key=lambda text: (text == _SURPLUS, text)):
+        raise InputError(f"{path}, set {found[text][1]:.80}: {text}. Give the predictions that were made for this log.")
+    return surplus

@@ -40,7 +40,7 @@ def objections(
         rivals = {name: Policy(chance, F.lit(0.0)) for name, chance in policies.items()}
         results = off_policy.measure(sets, rivals, F.lit(0.0), 1.0, as_graded=False)
     return found + [
-        f"Its IPS, {results['new']['ips']:.5f}, is below the {name} policy's by {-cell['lead']:.5f} ± {cell['lead_ci99']:.5f}."
+        f"Its IPS is below the {name} policy's by {-cell['lead']:.5f} ± {cell['lead_ci99']:.5f}."
         for name, cell in results.items()
-        if cell["lead"] < -cell["lead_ci99"]
+        if cell["lead"] < 0 and cell["lead_is_clear"]
     ]

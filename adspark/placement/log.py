@@ -59,7 +59,7 @@ class Log:
         model: PlacementModel | None = None,
         labelled: bool = True,
     ) -> "Log":
-        """A model brings its encoding and, unless the config has an [input], the column names that it was trained on."""
+        """A model brings its encoding and, unless the config has an [input], its column names."""
         config = config or Config()
         remembered = model and "input" not in config.model_fields_set
         source = base.build(Input, model.details["input"]) if model and remembered else config.input
@@ -81,6 +81,14 @@ class Log:
         needed = [source.set, *filter(None, [*outcome, encoding.tokens]), *encoding.columns.fields]
         raw = formats.read(spark, source, "input", needed, optional=["weight"] if labelled else [])
         return cls(candidates.from_table(raw, source, encoding, labelled), source, encoding, False, labelled)
+
+    @classmethod
+    def of_frame(cls, frame: DataFrame, source: Input, encoding: Encoding) -> "Log":
+        """A caller's unlabelled table."""
+        raw = formats.adopt(
+            frame, "candidates", [source.set, *filter(None, [encoding.tokens]), *encoding.columns.fields]
+        )
+        return cls(candidates.from_table(raw, source, encoding, labelled=False), source, encoding, False, False)
 
     def narrow(self) -> "Log":
         """Without a table's own columns, which only `rank` returns."""
@@ -108,7 +116,9 @@ class Log:
     def _report(self, spoiled: DataFrame, bad: int, total: int) -> None:
         first = spoiled.orderBy(F.col(PROBLEM).startswith("it has"), SET).head(1)[0]
         lines = self.rows.where(F.col(SET).eqNullSafe(first[SET]))
-        file = unquote(lines.orderBy(F.col(PROBLEM).isNull(), FILE).select(FILE).head(1)[0][0]).removeprefix("file:")
+        file = unquote(
+            lines.orderBy(F.col(PROBLEM).isNull(), FILE).select(FILE).head(1)[0][0] or "The DataFrame"
+        ).removeprefix("file:")
         account = f"{file}, set {first[SET] or '(no id)':.80}: {first[PROBLEM]}. That is {bad:,} of {total:,} sets."
         if bad > self.source.max_invalid_share * total or bad == total:
             raise InputError(f"{account} Mend the log, or raise input.max_invalid_share to leave such sets out.")

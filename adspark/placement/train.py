@@ -77,8 +77,8 @@ def fit(source: Log, config: Config, resume: PlacementModel | None = None, as_of
             ensemble = state.linear(settings)
             if not len(ensemble.buckets):
                 raise InputError(
-                    f"No feature passed L1 = {settings.l1:g} on {clicks + others:,} sets, so the policy would be constant "
-                    "and was not saved. Lower training.l1, raise training.passes, or give a longer log."
+                    f"No feature passed L1 = {settings.l1:g} on {clicks + others:,} sets, so the policy would "
+                    "be constant and was not saved. Lower training.l1, raise training.passes, or give a longer log."
                 )
             calibration = ftrl.calibration_offset(blocks, ensemble)
     details = {
@@ -131,8 +131,8 @@ def _sharded(rows: DataFrame, settings: ftrl.Settings) -> DataFrame:
 def _blocks(batches: Iterator[Any]) -> Iterator[Block]:
     def cuts(held: Any) -> Iterator[int]:
         first = 0
-        for stop in np.flatnonzero(np.diff(held["shard"].to_numpy())) + 1:
-            yield from (*range(first, stop, ftrl.BLOCK_ROWS), int(stop))
+        for stop in (np.flatnonzero(np.diff(held["shard"].to_numpy())) + 1).tolist():
+            yield from (*range(first, stop, ftrl.BLOCK_ROWS), stop)
             first = stop
         yield from range(first, len(held) + 1, ftrl.BLOCK_ROWS)
 

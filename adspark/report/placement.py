@@ -7,7 +7,6 @@ import numpy as np
 from adspark.report.page import image, new_plot, render
 
 ESTIMATORS = {"ips": "IPS", "snips": "SNIPS", "clipped_ips": "Clipped IPS", "doubly_robust": "Doubly robust"}
-_LEAST_EFFECTIVE_CLICKS = 10  # with fewer, a normal interval is too narrow
 
 
 def evaluation(measured: dict[str, Any]) -> str:
@@ -25,21 +24,28 @@ def verdict(measured: dict[str, Any]) -> list[str]:
     for name in ("logging", "uniform"):
         other = measured["policies"][name]
         lead, margin = other["lead"], other["lead_ci99"]
-        leader = own if lead > 0 else other
-        if abs(lead) <= margin or leader["effective_clicks"] < _LEAST_EFFECTIVE_CLICKS:
+        if not other["lead_is_clear"]:
             lines.append(
                 f"This log can't tell the policy from the {name} policy: IPS differs by {lead:+.5f} ± {margin:.5f}."
             )
         else:
             relation = "better" if lead > 0 else "worse"
             lines.append(f"The policy is {relation} than the {name} policy: IPS differs by {lead:+.5f} ± {margin:.5f}.")
-    if own["effective_clicks"] < 3 * _LEAST_EFFECTIVE_CLICKS and own["largest_share"] is not None:
+    if not own["enough_data"]:
         lines.append(
-            f"Few clicks carry its estimate, and one alone carries {own['largest_share']:.0%}. Use a longer log."
+            f"Its effective sample size is only {own['effective_sample_size']:,.0f} sets, so even the intervals may be "
+            "too narrow. Use a longer log."
         )
+    if own["effective_clicks"] < 30 and own["largest_share"] is not None:
+        lines.append(f"One click alone carries {own['largest_share']:.0%} of its estimate.")
     if abs(own["mean_weight"] - 1) > max(own["mean_weight_ci99"], 0.1):
         lines.append(
             f"Its mean weight is {own['mean_weight']:.2f}, and should be 1. Either it chooses candidates that the log "
             "hardly ever shows, or the propensities are wrong: don't rely on IPS."
+        )
+    if measured.get("surplus_scores"):
+        lines.append(
+            f"{measured['surplus_scores']:,} sets have one score more than they have candidates, as in the "
+            "organisers' own file. It counts in the softmax, as it does for their grader."
         )
     return lines

@@ -17,7 +17,12 @@ def load(path: str | os.PathLike[str]) -> Any:
     name = os.fspath(path).removeprefix("file://")
     if "://" in name:
         raise InputError(f"Without Spark, only local folders can be read. Copy {name} to this machine.")
-    artifact = Artifact.read(Path(name))
-    model = (PlacementModel if artifact.kind == PlacementModel.KIND else ConversionModel).from_artifact(artifact)
+    model = from_artifact(Artifact.read(Path(name)))
     model.explain({})  # builds the lookup tables now, not during the first bid
     return model
+
+
+def from_artifact(artifact: Artifact) -> ConversionModel | PlacementModel:
+    if artifact.kind == PlacementModel.KIND:
+        return PlacementModel.from_artifact(artifact)
+    return ConversionModel.from_artifact(artifact)

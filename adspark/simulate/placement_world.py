@@ -1,6 +1,6 @@
 """A world of candidate sets, shown by a stochastic logging policy, with a tenth of the non-clicks kept. NumPy only.
 
-Any policy's true click rate is Σ (Σ π · p_true) / keep_probability over the logged sets, divided by Σ 1 / keep_probability.
+Any policy's true click rate is the mean over the logged sets of Σ π · p_true, weighted by 1 / keep_probability.
 """
 
 from dataclasses import dataclass

@@ -1,5 +1,6 @@
 """The models that Chapelle compares with (section 6.3). All are logistic regressions."""
 
+import operator
 from collections.abc import Iterable
 
 import numpy as np
@@ -22,7 +23,7 @@ def shifted(study: Study) -> Trained:
 
 def rescale(study: Study) -> Trained:
     """`naive`, divided by the share of its clicks' conversions already seen, going by matured clicks' delays."""
-    delays, ages = study.rows.aggregate(_histograms, np.add, study.span)
+    delays, ages = study.rows.aggregate(_histograms, operator.add, study.span)
     if not delays.sum():
         raise study.starved("rescale")
     seen_by_age = (np.cumsum(delays) - delays / 2) / delays.sum()
