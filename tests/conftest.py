@@ -7,6 +7,13 @@ from typing import NamedTuple
 import pytest
 from hypothesis import HealthCheck, settings
 
+# Test data is small, so start-up is what counts: no spinning BLAS threads, and only the JVM's quick compiler.
+os.environ |= {
+    "OPENBLAS_NUM_THREADS": "1",
+    "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1",
+    "SPARK_LOCAL_IP": "127.0.0.1",
+}
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 
@@ -27,6 +34,28 @@ def real_data():
     if not folder:
         pytest.skip("ADSPARK_TEST_DATA is not set")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def logs(spark, tmp_path_factory):
+    """A small simulated world: 50 days of clicks from 2025-01-01, with its config.toml."""
+    from adspark.simulate import conversion_world, conversions
+
+    folder = tmp_path_factory.mktemp("logs")
+    conversions.run(spark, conversion_world.World(days=50, clicks_per_day=1000), str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model(spark, logs, tmp_path_factory):
+    """The default model of `logs`, as of 2025-02-15."""
+    from adspark import times
+    from adspark.config import base, conversion
+    from adspark.conversion import train
+
+    folder = tmp_path_factory.mktemp("model")
+    train.run(spark, base.load(conversion.Config, str(logs / "config.toml")), times.parse("2025-02-15"), str(folder))
+    return folder
 
 
 class Result(NamedTuple):

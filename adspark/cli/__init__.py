@@ -1,6 +1,7 @@
 """The command line: arguments, progress and exit status. Commands import their jobs late, so help is instant."""
 
 import logging
+import os
 import sys
 
 from adspark.cli import conversion, operations, placement, start
@@ -12,6 +13,8 @@ __all__ = ["conversion", "main", "operations", "placement", "start"]  # importin
 
 def main(*command: str) -> None:
     """Runs `command` with this process's arguments, and exits with its status."""
+    # Idle BLAS threads spin, and in local mode they would take the cores from the executors.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     log = logging.getLogger("adspark")
     log.handlers, log.propagate = [Progress()], False
     log.setLevel(logging.INFO)

@@ -1,0 +1,90 @@
+"""Two nightly Airflow 3 DAGs: conversion rates, and placement. Copy this file to your DAGs folder.
+
+Settings are Airflow Variables, read when a task runs:
+
+    adspark_home              the folder that holds jobs/, on the machine that runs spark-submit
+    adspark_output            a URI for the results and the two registries
+    adspark_config            the conversion config's URI
+    adspark_placement_config  the placement config's URI
+
+The master and the deploy mode come from the `spark_default` connection.
+"""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
+from airflow.sdk import DAG
+from airflow.sdk.exceptions import AirflowException, AirflowFailException
+from airflow.timetables.trigger import CronTriggerTimetable
+
+# Options for every task. On a cluster, for example:
+#   {"py_files": "dist/adspark.zip", "archives": "dist/environment.tar.gz#environment",
+#    "properties_file": "conf/spark-cluster.conf"}
+SUBMIT: dict[str, Any] = {}
+
+# The midnight before the run, which leaves the logs a few hours to land. A manual run may have no logical date.
+AS_OF = "{{ (dag_run.logical_date or dag_run.run_after).strftime('%Y-%m-%d') }}"
+OUTPUT = "{{ var.value.adspark_output }}"
+
+
+class AdsparkOperator(SparkSubmitOperator):
+    """Exit status 2 (bad input) and 3 (a quality check said no) would only recur, so they are not retried."""
+
+    def execute(self, context: Any) -> None:
+        try:
+            super().execute(context)
+        except AirflowException as error:
+            if re.search(r"(Error|spark exit) code is: [23]\b", str(error)):
+                raise AirflowFailException(str(error)) from None
+            raise
+
+
+def job(name: str, *arguments: str, **options: Any) -> AdsparkOperator:
+    return AdsparkOperator(
+        task_id=name,
+        name=f"adspark {name}",
+        application=f"{{{{ var.value.adspark_home }}}}/jobs/{name}.py",
+        application_args=list(arguments),
+        durable=False,
+        **SUBMIT | options,
+    )
+
+
+def nightly(dag_id: str) -> DAG:
+    return DAG(
+        dag_id,
+        schedule=CronTriggerTimetable("0 3 * * *", timezone="UTC"),
+        start_date=datetime(2020, 1, 1, tzinfo=UTC),
+        catchup=False,
+        max_active_runs=1,
+        default_args={"retries": 2, "retry_delay": timedelta(minutes=10)},
+        tags={"adspark"},
+    )
+
+
+with nightly("adspark_conversion"):
+    config, as_of = ("--config", "{{ var.value.adspark_config }}"), ("--as-of", AS_OF)
+    run, registry = f"{OUTPUT}/conversion/{AS_OF}", f"{OUTPUT}/conversion-registry"
+    (
+        job("attribute", *config, *as_of, "--out", f"{run}/attributed")
+        >> job("train", *config, *as_of, "--warm-start", registry, "--out", f"{run}/model")
+        >> job("publish", *config, "--model", f"{run}/model", "--registry", registry, "--if-newer")
+        >> [
+            job("forecast", *config, *as_of, "--model", f"{run}/model", "--out", f"{run}/forecast"),
+            # It watches the model that is bidding, which matters most on a night when the new one was refused.
+            job("monitor", *config, *as_of, "--model", registry, "--out", f"{run}/monitor", trigger_rule="all_done"),
+        ]
+    )
+
+with nightly("adspark_placement"):
+    config = ("--config", "{{ var.value.adspark_placement_config }}")
+    run, registry = f"{OUTPUT}/placement/{AS_OF}", f"{OUTPUT}/placement-registry"
+    (
+        # Afresh each night: resuming would learn a retried night's log twice.
+        job("placement_train", *config, "--as-of", AS_OF, "--out", f"{run}/untuned-model")
+        >> job("placement_tune", *config, "--model", f"{run}/untuned-model", "--out", f"{run}/model")
+        >> job("placement_evaluate", *config, "--model", f"{run}/model", "--out", f"{run}/evaluation")
+        >> job("publish", *config, "--model", f"{run}/model", "--registry", registry, "--if-newer")
+    )

@@ -1,0 +1,86 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from adspark import times
+from adspark.config import base
+from adspark.config.conversion import Config
+from adspark.conversion import backtest, methods, train
+from adspark.maths.dataset import LocalDataset
+from adspark.serving import from_artifact
+from tests.helpers import copy_logs, in_browser, read_json
+
+MORNING = pd.Timestamp("2025-02-15", tz="UTC")
+
+
+class Trained(Exception):
+    pass
+
+
+def first_mornings_models(spark, config_path, out, monkeypatch):
+    """What a backtest trains. The rows that it hands to each method are fitted in this process, to save time."""
+    models, fit = {}, train.fit
+
+    def fit_here(rows, survey, config, as_of, starts):
+        local = LocalDataset(rows.aggregate(lambda blocks, _: list(blocks), lambda a, b: a + b))
+        models[config.training.method] = fit(local, survey, config, as_of, starts)
+        if config.training.method == "oracle":
+            raise Trained
+        return models[config.training.method]
+
+    config = base.load(Config, str(config_path))
+    with monkeypatch.context() as patch, pytest.raises(Trained):
+        patch.setattr(train, "fit", fit_here)
+        backtest.run(
+            spark, config, times.parse("2025-02-15"), 1, times.parse("2025-04-01"), str(out), list(methods.METHODS)
+        )
+    return models
+
+
+def test_rewriting_the_future_changes_only_the_oracle(spark, logs, tmp_path, monkeypatch):
+    def other_clicks(frame):
+        return frame.assign(device=frame.device.where(frame.time < MORNING, "new"))
+
+    def other_conversions(frame):
+        return frame.assign(user_id=frame.user_id.where(frame.time < MORNING, "a stranger"))
+
+    configs = [copy_logs(logs, tmp_path / "a"), copy_logs(logs, tmp_path / "b", other_clicks, other_conversions)]
+    for config in configs:
+        config.write_text(config.read_text().partition("[features]")[0] + '[features]\ncategorical = ["device"]\n')
+    before, after = (first_mornings_models(spark, config, tmp_path / "out", monkeypatch) for config in configs)
+    rows = [{"device": device} for device in ("phone", "desktop", "tablet", "tv", "new")]
+    assert set(before) == set(methods.METHODS)
+    for name, model in before.items():
+        reopened = from_artifact(after[name].to_artifact())
+        change = np.abs(model.predict_many(rows) - [reopened.predict(row) for row in rows]).max()
+        assert change > 0.02 if name == "oracle" else change < 1e-5, name
+
+
+def test_the_papers_protocol_gives_its_table_and_a_report(cli, logs, tmp_path):
+    config = copy_logs(logs, tmp_path)
+    config.write_text(config.read_text().partition("[features]")[0] + '[features]\ncategorical = ["campaign_id"]\n')
+    period = ["--from", "2025-02-18", "--days", "2", "--as-of", "2025-03-22"]
+    printed = cli("backtest", "--config", config, *period, "--protocol", "paper", "--out", tmp_path / "b").out
+    measured = read_json(tmp_path / "b/metrics.json")
+    assert set(measured["methods"]) == {"shifted", "naive", "rescale", "stc", "dfm-exponential", "oracle"}
+    assert (measured["settings"]["history_days"], measured["settings"]["half_life_days"]) == (21, None)
+    naive, dfm, oracle = (measured["methods"][name]["overall"] for name in ("naive", "dfm-exponential", "oracle"))
+    assert naive["clicks"] == 2000 and naive["calibration"] < dfm["calibration"] < oracle["calibration"]
+    assert (naive["gap_closed"], oracle["gap_closed"]) == pytest.approx((0, 1))
+
+    clicks = pd.read_parquet(logs / "clicks")
+    day = (clicks.time - pd.Timestamp("2025-02-18", tz="UTC")).dt.days
+    tested, earlier = (clicks.campaign_id[day.between(*days)].value_counts() for days in [(0, 1), (-21, -1)])
+    recent = tested[tested * 3.5 > earlier.reindex(tested.index, fill_value=0)]
+    assert measured["methods"]["naive"]["recent"]["clicks"] == recent.sum() > 0
+    page = in_browser(tmp_path / "b/report.html")
+    assert "drawn: 10" in page and "lowest" in page and "lowest" in printed
+
+
+@pytest.mark.parametrize(
+    ("start", "reason"), [("2025-01-20", "shifted has too little history"), ("2025-02-19", "may still convert")]
+)
+def test_a_backtest_that_cannot_run_names_dates_that_can(cli, logs, tmp_path, start, reason):
+    period = ["--from", start, "--days", "2", "--as-of", "2025-03-20"]
+    message = cli("backtest", "--config", logs / "config.toml", *period, "--out", tmp_path, status=2).err
+    assert reason in message and "--from can be 2025-02-03 to 2025-02-16" in message

@@ -1,0 +1,150 @@
+"""The conversion commands, on a small simulated world."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from adspark import api
+from adspark.errors import InputError
+from adspark.serving import load
+from tests.helpers import copy_logs, in_browser, read_json
+
+CUT_OFF = pd.Timestamp("2025-02-15", tz="UTC")
+SCRIPT = "<script>document.title='owned'</script>"
+
+
+@pytest.fixture(scope="module")
+def truth(logs):
+    return pd.read_parquet(logs / "clicks").merge(pd.read_parquet(logs / "truth"), on="click_id")
+
+
+def test_attribution_finds_the_simulators_truth(cli, logs, truth, tmp_path):
+    cli("attribute", "--config", logs / "config.toml", "--as-of", "2025-04-01", "--out", tmp_path)
+    found = pd.read_parquet(tmp_path / "clicks").set_index("click_id").delay_days[truth.click_id]
+    np.testing.assert_allclose(found, truth.delay_days, atol=1e-9)
+    counts = read_json(tmp_path / "summary.json")["conversions"]
+    assert counts.pop("read") == len(pd.read_parquet(logs / "conversions")) == sum(counts.values())
+    assert min(counts[status] for status in ("repeat", "too_late", "unmatched")) > 50
+
+
+def test_the_model_ignores_the_future_and_the_order_of_rows(cli, logs, model, truth, tmp_path):
+    def past(frame):
+        return frame[frame.time < CUT_OFF].sample(frac=1, random_state=0)
+
+    config = copy_logs(logs, tmp_path, past, past, "[training]\npartitions = 3\n")
+    progress = cli("train", "--config", config, "--as-of", "2025-02-15", "--out", tmp_path / "model").err
+    assert "dfm pass 2: loss" in progress
+    found, expected = load(tmp_path / "model"), load(model)
+    assert found.details["fit"]["conversions"] == expected.details["fit"]["conversions"]
+    np.testing.assert_allclose(found.predict_many(truth[:2000]), expected.predict_many(truth[:2000]), atol=1e-3)
+
+
+def test_predict_gives_the_scorers_probability_and_the_ecpm(cli, logs, model, tmp_path):
+    bidding = '[bidding]\ncpa = "cpa"\np_click = 0.01\n'
+    config = copy_logs(logs, tmp_path, lambda frame: frame.assign(cpa=frame.visits + 1.0), config=bidding)
+    cli(
+        "predict",
+        "--config",
+        config,
+        "--model",
+        model,
+        "--from",
+        "2025-02-15",
+        "--to",
+        "2025-02-17",
+        "--out",
+        tmp_path / "p",
+    )
+    found = pd.read_parquet(tmp_path / "p/predictions")
+    assert len(found) == 2000 and list(found.columns[-3:]) == ["cpa", "p_conversion", "ecpm"]
+    np.testing.assert_allclose(found.p_conversion, load(model).predict_many(found), atol=1e-6)
+    np.testing.assert_allclose(found.ecpm, 1000 * found.cpa * 0.01 * found.p_conversion)
+
+
+def test_evaluate_measures_matured_clicks_and_keeps_names_as_text(cli, logs, model, truth, tmp_path):
+    config = copy_logs(logs, tmp_path, lambda frame: frame.assign(name=np.where(frame.device == "tv", "=1+1", SCRIPT)))
+    config.write_text(config.read_text().replace('campaign = "campaign_id"', 'campaign = "name"'))
+    period = ["--from", "2025-02-15", "--to", "2025-02-20", "--as-of", "2025-03-22"]
+    cli("evaluate", "--config", config, "--model", model, *period, "--out", tmp_path / "e")
+    measured, tested = read_json(tmp_path / "e/metrics.json"), truth[truth.time >= CUT_OFF]
+    p, y = load(model).predict_many(tested), tested.delay_days.notna()
+    assert measured["clicks"] == 5000 and set(measured["campaigns"]) == {"=1+1", SCRIPT}
+    assert measured["log_loss"] == pytest.approx(-np.log(np.where(y, p, 1 - p)).mean())
+    assert measured["calibration"] == pytest.approx(p.sum() / y.sum())
+    page = in_browser(tmp_path / "e/report.html")
+    assert (
+        "<td>&lt;script&gt;" in page and "<td>=1+1</td>" in page and "<title>Evaluation" in page and "drawn: 2" in page
+    )
+
+
+@pytest.mark.parametrize(("start", "end"), [("2025-02-14", "2025-02-16"), ("2025-02-15", "2025-02-20")])
+def test_evaluate_refuses_trained_or_open_clicks(cli, logs, model, tmp_path, start, end):
+    period = ["--from", start, "--to", end, "--as-of", "2025-03-20"]
+    message = cli(
+        "evaluate", "--config", logs / "config.toml", "--model", model, *period, "--out", tmp_path, status=2
+    ).err
+    assert "clicks from 2025-02-15 to 2025-02-18 can be judged" in message
+
+
+def test_forecast_brackets_what_then_happened(cli, logs, model, truth, tmp_path):
+    cli("forecast", "--config", logs / "config.toml", "--model", model, "--as-of", "2025-02-15", "--out", tmp_path)
+    summary, cells = read_json(tmp_path / "summary.json"), pd.read_parquet(tmp_path / "forecast")
+    opened = truth[truth.time.between(CUT_OFF - pd.Timedelta(days=30), CUT_OFF, "left")].dropna(subset="delay_days")
+    seen = (opened.delay_days < (CUT_OFF - opened.time) / pd.Timedelta(days=1)).sum()
+    assert summary["observed"] == cells.observed.sum() == seen
+    assert summary["pending"] == pytest.approx(cells.pending.sum())
+    assert 0.8 * summary["pending"] < summary["pending_low"] < len(opened) - seen < summary["pending_high"]
+    assert not cells.duplicated(["campaign", "click_day"]).any()
+
+
+def test_a_lost_day_of_conversions_stops_the_job_and_keeps_the_old_result(cli, logs, tmp_path):
+    config = copy_logs(logs, tmp_path, conversions=lambda frame: frame[frame.time.dt.strftime("%F") != "2025-02-10"])
+    command = ["attribute", "--config", config, "--out", tmp_path / "out", "--as-of"]
+    cli(*command, "2025-02-10")
+    assert "missing on 2025-02-10" in cli(*command, "2025-02-15", status=3).err
+    assert read_json(tmp_path / "out/summary.json")["as_of"] == "2025-02-10"
+
+
+def test_the_monitor_passes_healthy_logs_and_catches_a_corrupted_feature(cli, logs, model, tmp_path):
+    arguments = ["--model", model, "--as-of", "2025-02-16", "--out", tmp_path / "m"]
+    assert "No alarm" in cli("monitor", "--config", logs / "config.toml", *arguments).out
+    config = copy_logs(logs, tmp_path, lambda frame: frame.assign(device=frame.device.where(frame.time < CUT_OFF)))
+    assert "Feature 'device'" in cli("monitor", "--config", config, *arguments, status=3).err
+    assert read_json(tmp_path / "m/metrics.json")["features"]["device"]["alarm"]
+
+
+def joined(spark, rows, converts):
+    """Clicks spread over 40 days, of which those picked by `converts` convert at once."""
+    frame = spark.range(rows).selectExpr("id", f"id * {40 * 86400 / max(rows, 1)} as at")
+    frame = frame.selectExpr("*", f"if({converts}, at, null) as bought_at", f"cast({converts} as int) as bought")
+    clicks = {"time": "at", "conversion_time": "bought_at", "time_format": "epoch_seconds"}
+    return frame, clicks
+
+
+@pytest.mark.parametrize(
+    ("rows", "converts", "features", "message"),
+    [
+        (0, "true", [], "no clicks"),
+        (200, "false", [], "no conversions"),
+        (200, "true", [], "Every click"),
+        (200, "id % 5 = 0", ["bought"], "'bought' is a leak"),
+    ],
+)
+def test_logs_that_can_give_no_sound_model_are_refused(spark, rows, converts, features, message):
+    frame, clicks = joined(spark, rows, converts)
+    with pytest.raises(InputError, match=message):
+        api.train(frame, None, api.config(clicks=clicks, features={"categorical": features}), "1970-02-10")
+
+
+def test_down_sampled_pending_clicks_still_give_the_true_rate(spark):
+    frame, clicks = joined(spark, 60_000, "id % 50 = 0")
+    fitted = api.train(frame, None, api.config(clicks=clicks, training={"keep_pending": 0.1}), "1970-02-10")
+    assert fitted.details["fit"]["clicks"] < 8000
+    assert fitted.predict({}) == pytest.approx(0.02, rel=0.05)
+
+
+def test_row_weights_count_as_repeats(spark):
+    frame, clicks = joined(spark, 1000, "id % 2 = 0")
+    config = api.config(clicks=clicks | {"weight": "w"}, training={"method": "naive"})
+    fitted = api.train(frame.selectExpr("*", "4 - 3 * bought as w"), None, config, "1970-02-10")
+    assert fitted.predict({}) == pytest.approx(0.2, abs=0.002)

@@ -1,0 +1,78 @@
+"""Public logs, unedited, through the example configs."""
+
+import tomllib
+
+import pandas as pd
+import pytest
+
+from adspark import times
+from adspark.config import base
+from adspark.config.conversion import Config
+from adspark.conversion import train
+from adspark.conversion.logs import Logs
+from adspark.conversion.survey import Survey
+from adspark.maths.dataset import LocalDataset
+from tests.helpers import ROOT, read_json
+
+
+@pytest.fixture
+def examples(real_data, tmp_path):
+    for name in ("olist", "talkingdata"):
+        (tmp_path / name).symlink_to(real_data / name)
+        (tmp_path / f"{name}.toml").write_text((ROOT / f"conf/{name}.toml").read_text())
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("name", "cut_off", "end", "as_of", "attributed"),
+    [
+        ("olist", "2018-04-01", "2018-05-01", "2018-06-01", 280),
+        ("talkingdata", "2017-11-08", "2017-11-08T15:00", "2017-11-09T16:00", 80),
+    ],
+)
+def test_the_main_job(cli, examples, name, cut_off, end, as_of, attributed):
+    config, period = ["--config", examples / f"{name}.toml"], ["--from", cut_off, "--to", end]
+    cli("attribute", *config, "--as-of", cut_off, "--out", examples / "a")
+    assert read_json(examples / "a/summary.json")["conversions"]["attributed"] == attributed
+    cli("train", *config, "--as-of", cut_off, "--out", examples / "m")
+    cli("predict", *config, "--model", examples / "m", *period, "--out", examples / "p")
+    cli("evaluate", *config, "--model", examples / "m", *period, "--as-of", as_of, "--out", examples / "e")
+    measured, predictions = read_json(examples / "e/metrics.json"), pd.read_parquet(examples / "p/predictions")
+    assert measured["predicted_conversions"] == pytest.approx(predictions.p_conversion.sum())
+    assert measured["auc"] > 0.6 and 0.7 < measured["calibration"] < 1.3
+
+
+@pytest.mark.parametrize(
+    ("cut_off", "naive", "exponential", "bucketed"),
+    [
+        ("2018-03-01", 0.0738, 0.0965, 0.0911),
+        ("2018-04-01", 0.0809, 0.0997, 0.0961),
+        ("2018-05-01", 0.0961, 0.1176, 0.1154),
+        ("2018-06-01", 0.0819, 0.0946, 0.0936),
+    ],
+)
+def test_olists_rates_match_an_independent_implementation(spark, examples, cut_off, naive, exponential, bucketed):
+    values = tomllib.loads((examples / "olist.toml").read_text())
+    values |= {"features": {}, "training": {"history_days": 60, "half_life_days": float("inf")}}
+    config, as_of = base.build(Config, values, folder=str(examples)), times.parse(cut_off)
+    with Logs.read(spark, config).attributed(as_of, as_of - 60 * times.DAY) as attributed:
+        with train.training_rows(attributed.clicks(), config, as_of) as cached:
+            rows = LocalDataset(cached.aggregate(lambda blocks, _: list(blocks), lambda a, b: a + b))
+    for method, rate, margin in [
+        ("naive", naive, 0.002),
+        ("dfm-exponential", exponential, 0.005),
+        ("dfm", bucketed, 0.005),
+    ]:
+        fitted = train.fit(rows, Survey.of(rows, config), config.with_training(method=method), as_of, {})
+        assert fitted.predict({}) == pytest.approx(rate, abs=margin), method
+
+
+def test_init_drafts_olists_config(cli, examples):
+    leads, deals = (next((examples / "olist").glob(f"*{word}*")) for word in ("leads", "deals"))
+    drafted = base.build(Config, tomllib.loads(cli("init", "--clicks", leads, "--conversions", deals).out))
+    assert (drafted.clicks.time, drafted.conversions.time, drafted.clicks.user) == (
+        "first_contact_date",
+        "won_date",
+        "mql_id",
+    )
+    assert set(drafted.features.definition.fields) == {"origin", "landing_page_id"}
