@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv --quiet
 
-.PHONY: install demo lint test test-all benchmarks dist clean
+.PHONY: install demo lint test test-all test-packages benchmarks dist clean
 
 install: .venv/installed
 
@@ -23,9 +23,13 @@ lint: install
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile
 
-# Also spark-submit, a cluster, Airflow, Spark 3.5 and the packages.
+# Also spark-submit, a cluster, Airflow, and Spark 3.5.
 test-all: test .venv/airflow/installed .venv/spark35/installed dist/adspark.zip
 	$(BIN)/pytest -n 2 -m slow
+
+# Before a release: the wheel and the committed source, each installed afresh.
+test-packages: dist/adspark.zip
+	$(BIN)/pytest -n 2 -m packages
 
 # Airflow's Spark provider brings pyspark-client, which would overwrite pyspark.
 .venv/airflow/installed: .venv/installed
@@ -56,7 +60,7 @@ dist/adspark.zip: .venv/installed $(shell find adspark -type f -not -name '*.pyc
 dist/environment.tar.gz: .venv/installed
 	rm -rf build/environment
 	$(UV) pip install --python $(BIN)/python --target build/environment --requirements pyproject.toml \
-		--excludes conf/provided-by-the-cluster.txt
+		--excludes conf/provided-by-the-cluster.txt $(foreach pin,$(CONSTRAINTS),'$(pin)')
 	mkdir -p dist
 	tar -C build/environment -cf - . | gzip -1 > $@
 

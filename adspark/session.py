@@ -78,7 +78,7 @@ def _local_settings() -> dict[str, str]:
     logging = Path(__file__).with_name("log4j2.properties").as_uri()
     return {
         "spark.app.name": "adspark",
-        "spark.master": "local[*]",
+        "spark.master": f"local[{os.environ.get('ADSPARK_CORES', '*')}]",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.memory": os.environ.get("ADSPARK_DRIVER_MEMORY", f"{heap_mb}m"),

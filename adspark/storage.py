@@ -1,6 +1,8 @@
 """Files through Hadoop's file system, so that any URI works, and output folders that survive a failed run."""
 
+import copy
 import json
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -25,8 +27,9 @@ class Location:
         self.spark = spark
         self._jvm = cast(Any, spark.sparkContext._jvm)
         self._conf = spark.sparkContext._jsc.hadoopConfiguration()
+        self._new_path = getattr(self._jvm, "org.apache.hadoop.fs.Path")
         try:
-            path = self._jvm.org.apache.hadoop.fs.Path(uri)
+            path = self._new_path(uri)
             self._fs = path.getFileSystem(self._conf)
         except Exception as error:
             reason = str(getattr(error, "java_exception", error)).splitlines()[0]
@@ -46,7 +49,14 @@ class Location:
         return self.uri.removeprefix("file:")
 
     def __truediv__(self, name: str) -> "Location":
-        return Location(self.spark, f"{self.uri}/{name}")
+        return self._beside(self._new_path(f"{self.uri}/{name}"))
+
+    def _beside(self, path: Any) -> "Location":
+        """Another path of this file system. Each call into the JVM is slow, and a log may have thousands of files."""
+        other = copy.copy(self)
+        other._path, other.uri = path, path.toString()
+        vars(other).pop("size", None)
+        return other
 
     @property
     def name(self) -> str:
@@ -74,7 +84,7 @@ class Location:
         return [self] if self.exists() else self._locations(self._fs.globStatus(self._path) or [])
 
     def _locations(self, statuses: Any) -> list["Location"]:
-        return [Location(self.spark, uri) for uri in sorted(status.getPath().toString() for status in statuses)]
+        return sorted((self._beside(status.getPath()) for status in statuses), key=lambda entry: entry.uri)
 
     def read_bytes(self, offset: int = 0) -> bytes:
         stream = self._fs.open(self._path)
@@ -237,7 +247,8 @@ def _claim(folder: Location, kind: str) -> None:
 
 def _own_entries(folder: Location) -> list[str]:
     listed = (read_manifest(folder) or {}).get("entries", [])
-    return [entry.name for entry in folder.iterdir() if entry.name in listed]
+    arrays = r"\w+-[0-9a-f]{12}\.npy"  # a killed run may have left some that no manifest lists
+    return [entry.name for entry in folder.iterdir() if entry.name in listed or re.fullmatch(arrays, entry.name)]
 
 
 def _refuse_clashes(folder: Location, entries: list[str]) -> None:

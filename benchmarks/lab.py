@@ -55,10 +55,10 @@ class Lab:
 
     @cached_property
     def clicks(self) -> Block:
-        chunks = [self._hashed(self.world.chunk(index).clicks) for index in range(self.world.chunks)]
+        chunks = [self.hashed(self.world.chunk(index).clicks) for index in range(self.world.chunks)]
         return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
-    def _hashed(self, clicks: Block) -> Block:
+    def hashed(self, clicks: Block) -> Block:
         values = clicks | {name: np.floor(2 * np.log2(clicks[name] + 1e-9) + 100) for name in self.world.numeric}
         buckets = []
         for number, token in enumerate(self.config().features.definition.tokens):

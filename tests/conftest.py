@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 os.environ |= {
     "OPENBLAS_NUM_THREADS": "1",
     "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1",
+    "ADSPARK_CORES": "1",  # two test processes run side by side
     "SPARK_LOCAL_IP": "127.0.0.1",
 }
 
@@ -24,6 +25,7 @@ def spark():
 
     spark = session.start()
     spark.conf.set("spark.sql.shuffle.partitions", "2")
+    spark.conf.set("spark.sql.files.minPartitionNum", "2")
     return spark
 
 

@@ -1,6 +1,5 @@
 """The placement commands."""
 
-import logging
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -42,12 +41,8 @@ def train(
 ) -> None:
     """Fit an FTRL ensemble to the displayed candidates."""
     from adspark.placement import log, train
-    from adspark.storage import Location, is_empty_registry
 
     spark, settings = _begin(config)
-    if resume and is_empty_registry(Location(spark, resume)):
-        logging.getLogger(__name__).info("%s holds no model yet, so training starts afresh.", resume)
-        resume = None
     model = train.run(spark, settings, path, out, log.read_model(spark, resume) if resume else None, as_of)
     fit = model.details["fit"]
     print(f"Saved to {out}: {fit['sets']:,} sets, {len(model.ensemble.buckets):,} features with a weight.")

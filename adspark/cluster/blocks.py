@@ -105,6 +105,8 @@ class SparkDataset:
         shared: Any = None,
         result_bytes: int = 0,
     ) -> R:
+        if not self._blocks.getNumPartitions():  # Spark makes none of a frame that it knows to be empty
+            return work([], shared)
         broadcast = self._context.broadcast(shared)
 
         # A partial result is (value, the partitions whose files were not where the task ran).

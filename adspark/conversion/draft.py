@@ -29,7 +29,7 @@ _LOADED = r"load|receiv|ingest|updat|export|insert"
 _OUTCOME = (
     r"conver(t|sion)|attributed|purchased|^(is_)?(label|target|sale|won|y)$|^(revenue|order_value|sales?_amount)$"
 )
-_QUANTITY = r"count(?!r|y)|^n_|^num|visits|views|since|price|amount|^age$|_age$|days|hours|minutes|seconds|score|cost|total"
+_QUANTITY = r"count(?![ry])|^n_|^num|visits|views|since|price|amount|(^|_)age$|days|hours|minutes|seconds|score|cost"
 _KEY = r"(^|_)(id|ip|code|zip)$"
 _MOST_CATEGORIES = 0.3  # distinct values for each row of the sample
 

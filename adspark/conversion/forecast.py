@@ -5,10 +5,10 @@ delay's shape, which all clicks share; and that of a campaign's own weights, whi
 The last two are Laplace approximations: gᵀ·H⁻¹·g, with g the sum's gradient.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from pyspark.sql import Column, DataFrame, SparkSession, Window
+from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 from scipy import stats
 
@@ -25,6 +25,7 @@ from adspark.serving.conversion import ConversionModel
 
 LEVEL = 0.9
 _STEP = 1e-3
+_OWN_TOKENS = 4  # about how many of a click's weights are its campaign's alone
 
 
 def run(spark: SparkSession, config: Config, model: ConversionModel, as_of: int, out: str) -> dict[str, Any]:
@@ -67,12 +68,29 @@ def click_terms(clicks: Block, shared: tuple[ConversionModel, int]) -> Block:
     return terms | {f"information_{k}": weight * recency * scores[:, k] ** 2 for k in range(count)}
 
 
-def interval(mean: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Quantiles of the negative binomial with these moments: counts are small, whole and never below zero."""
-    mean = np.maximum(mean, 1e-12)
+class Uncertainty(NamedTuple):
+    covariance: np.ndarray  # of the intercepts and shape
+    priors: list[float]  # the precision, for each margin, of a campaign without clicks
+
+    @classmethod
+    def of(cls, model: ConversionModel, own_weights: bool) -> "Uncertainty":
+        """In the total, the campaigns' errors are the intercepts' own, and don't count again."""
+        settings, margins = model.details["settings"], models.loss_of(model).family.margins
+        penalties = [settings["l2"]] + [settings["delay_l2"] or settings["l2"]] * (margins - 1)
+        priors = [penalty / _OWN_TOKENS for penalty in penalties] if own_weights else []
+        return cls(np.array(model.details["fit"]["shared_covariance"]), priors)
+
+
+def bounds(cells: Block, uncertainty: Uncertainty) -> Block:
+    """Quantiles of the negative binomial with each cell's moments: counts are small, whole and never below zero."""
+    slopes = np.column_stack([cells[f"slope_{k}"] for k in range(len(uncertainty.covariance))])
+    variance = cells["variance"] + np.einsum("ij,jk,ik->i", slopes, uncertainty.covariance, slopes)
+    for k, prior in enumerate(uncertainty.priors):
+        variance += slopes[:, k] ** 2 / (cells[f"information_{k}"] + prior)
+    mean = np.maximum(cells["pending"], 1e-12)
     p = mean / np.maximum(variance, mean * (1 + 1e-6))
     low, high = (stats.nbinom.ppf(tail, mean * p / (1 - p), p) for tail in ((1 - LEVEL) / 2, (1 + LEVEL) / 2))
-    return np.minimum(low, mean), np.maximum(high, mean)
+    return {"pending_low": np.minimum(low, mean), "pending_high": np.maximum(high, mean)}
 
 
 def _names(model: ConversionModel) -> tuple[list[str], list[str]]:
@@ -98,18 +116,8 @@ def _grouped(cells: DataFrame, model: ConversionModel, *keys: str) -> DataFrame:
 
 
 def _finish(cells: DataFrame, model: ConversionModel, own_weights: bool = True) -> DataFrame:
+    keys = [name for name in ("campaign", "click_day") if name in cells.columns]
     sums, information = _names(model)
-    covariance, settings = np.array(model.details["fit"]["shared_covariance"]), model.details["settings"]
-    priors = [settings["l2"]] + [settings["delay_l2"] or settings["l2"]] * (len(information) - 1)
-
-    def bounds(cell: Block, _: None) -> Block:
-        slopes = np.column_stack([cell[name] for name in sums[3:]])
-        variance = cell["variance"] + np.einsum("ij,jk,ik->i", slopes, covariance, slopes)
-        if own_weights:  # in the total, the campaigns' errors are the intercepts' own
-            for k, name in enumerate(information):
-                variance += slopes[:, k] ** 2 / (cell[name] + priors[k] / 4)
-        return dict(zip(("pending_low", "pending_high"), interval(cell["pending"], variance), strict=True))
-
-    keys: list[str | Column] = [name for name in ("campaign", "click_day") if name in cells.columns]
-    cells = with_scores(cells, sums + information, bounds, ["pending_low", "pending_high"], None)
+    shared = Uncertainty.of(model, own_weights)
+    cells = with_scores(cells, sums + information, bounds, ["pending_low", "pending_high"], shared)
     return cells.select(*keys, "clicks", "observed", "pending", "pending_low", "pending_high")

@@ -18,11 +18,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy import optimize
 
 from adspark.maths import policy, tokens
 from adspark.maths.census import merge_sparse
+from adspark.maths.compiled import compiled
 from adspark.maths.dataset import Block, Dataset
 from adspark.maths.linear import Linear, Positions, sigmoid
 
@@ -67,7 +67,7 @@ class State(NamedTuple):
         return Linear(self.buckets[used], weights[used].astype(np.float32), -z[-1] / rate[-1], np.zeros(0))
 
 
-@njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
+@compiled(fastmath={"reassoc", "contract", "nsz"})
 def _learn(positions: A, offsets: A, label: A, weight: A, order: A, work: A, constants: A) -> float:
     """Updates one member's `work`, which holds z and √n, with the rows in `order`. Returns their loss beforehand."""
     alpha, beta, l1, l2, shards = constants
@@ -99,7 +99,7 @@ def _learn(positions: A, offsets: A, label: A, weight: A, order: A, work: A, con
     return loss_sum
 
 
-@njit(nogil=True)
+@compiled()
 def _collect(work: A, start: A, change: A) -> None:
     """Adds what a shard has learned to `change`, in terms of z and n, and resets `work` for the next shard."""
     for k in range(len(work)):

@@ -56,4 +56,4 @@ def row_table(buckets: np.ndarray) -> np.ndarray:
 
 
 def sigmoid(x: Any) -> Any:
-    return np.exp(-np.logaddexp(0.0, -x))
+    return 1 / (1 + np.exp(np.minimum(-x, 700.0)))

@@ -14,17 +14,17 @@ S its survival function, a converted click has likelihood p·f(d), and a pending
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
+
+from adspark.maths.compiled import compiled
 
 LANES = 4  # a row's margins fill one SIMD register
 _LIMIT = 30.0  # delay margins are clamped here, far beyond any fit, so that exp stays finite
 
-_compiled = njit(error_model="numpy", nogil=True, fastmath={"reassoc", "contract", "arcp", "nsz"})
+_compiled = compiled(fastmath={"reassoc", "contract", "arcp", "nsz"})
 
 
 @_compiled
@@ -42,14 +42,10 @@ def _bucket_of(time: float, edges: np.ndarray) -> int:
     return bucket
 
 
-def _kernel(function: Callable[..., None]) -> Any:
-    return _compiled(function)
-
-
 A = np.ndarray
 
 
-@_kernel
+@_compiled
 def _logistic(
     edges: A, shape: A, margins: A, label: A, time: A, weight: A, losses: A, d_margins: A, d_shape: A
 ) -> None:
@@ -65,7 +61,7 @@ def _logistic(
             d_shape[k] += weight[i] * (p - label[i])
 
 
-@_kernel
+@_compiled
 def _exponential(_: A, shape: A, margins: A, label: A, time: A, weight: A, losses: A, d_margins: A, d_shape: A) -> None:
     """Chapelle's equations 15–17: margin 1 is log λ.
 
@@ -86,7 +82,7 @@ def _exponential(_: A, shape: A, margins: A, label: A, time: A, weight: A, losse
         d_margins[i, 1] = weight[i] * (posterior * exposure - label[i]) * (abs(log_rate) < _LIMIT)
 
 
-@_kernel
+@_compiled
 def _expected(_: A, shape: A, margins: A, label: A, time: A, weight: A, losses: A, d_margins: A, d_shape: A) -> None:
     """EM's expected loss for the exponential model (equation 13). Margins 2 and 3 are the previous step's 0 and 1.
 
@@ -105,7 +101,7 @@ def _expected(_: A, shape: A, margins: A, label: A, time: A, weight: A, losses: 
         d_margins[i, 1] = weight[i] * (exposure - label[i]) * (abs(log_rate) < _LIMIT)
 
 
-@_kernel
+@_compiled
 def _bucketed(
     edges: A, shape: A, margins: A, label: A, time: A, weight: A, losses: A, d_margins: A, d_shape: A
 ) -> None:

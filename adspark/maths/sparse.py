@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
 
+from adspark.maths.compiled import compiled
 from adspark.maths.dataset import Block
 
 MAX_COMMON = 2**16 - 1
@@ -49,7 +50,7 @@ def _add_lanes(_: Any, target: Any, i: Any, source: Any, j: Any) -> Any:
     return types.void(target, types.intp, source, types.intp), generate
 
 
-@njit(nogil=True)
+@compiled()
 def gather(common: A, rare: A, rare_row: A, common_weights: A, rare_weights: A, margins: A) -> None:
     """margins += X · weights."""
     rows, tokens = common.shape
@@ -62,7 +63,7 @@ def gather(common: A, rare: A, rare_row: A, common_weights: A, rare_weights: A, 
             margins[rare_row[k], lane] += rare_weights[rare[k], lane]
 
 
-@njit(nogil=True)
+@compiled()
 def scatter(common: A, rare: A, rare_row: A, d_margins: A, d_common: A, d_rare: A) -> None:
     """gradient += Xᵀ · d_margins."""
     rows, tokens = common.shape
@@ -74,7 +75,7 @@ def scatter(common: A, rare: A, rare_row: A, d_margins: A, d_common: A, d_rare: 
             d_rare[rare[k], lane] += d_margins[rare_row[k], lane]
 
 
-@njit(nogil=True)
+@compiled()
 def add_gram(common: A, weight: A, gram: A) -> None:
     """gram += Xᵀ · diag(weight) · X for the first buckets, with a column of ones last."""
     size = len(gram) - 1

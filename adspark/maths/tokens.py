@@ -5,7 +5,8 @@ call for each. So XXH64 is written out here, from its specification.
 """
 
 import numpy as np
-from numba import njit
+
+from adspark.maths.compiled import compiled
 
 A = np.ndarray
 U = np.uint64
@@ -15,10 +16,10 @@ _SPACE, _COLON, _ZERO, _NINE = b" :09"
 
 SOUND, MALFORMED, TOO_MANY = range(3)
 
-_helper = njit(_nrt=False)  # allocates nothing, so it need not count references to its arrays
+_helper = compiled(_nrt=False)  # allocates nothing, so it need not count references to its arrays
 
 
-@njit("uint64(uint64, int64)")  # a signature, or each literal count would be compiled anew
+@compiled("uint64(uint64, int64)")  # a signature, or each literal count would be compiled anew
 def _rotate(x: U, bits: int) -> U:
     return (x << U(bits)) | (x >> U(64 - bits))
 
@@ -96,7 +97,7 @@ def _sort_distinct(values: A, first: int, stop: int) -> int:
     return end
 
 
-@njit(nogil=True)
+@compiled()
 def hash_rows(
     data: A, bounds: A, extra: A, wanted: A, dropped: A, binary: bool, numeric: bool, seed: U, mask: U, limit: int
 ) -> tuple[A, A, A]:
@@ -139,7 +140,7 @@ def hash_rows(
     return buckets[:used], offsets, states
 
 
-@njit(nogil=True)
+@compiled()
 def margins(buckets: A, offsets: A, rows: A, weights: A, intercepts: A) -> A:
     """Candidates × members. `rows` and `weights` are a `Linear`'s table."""
     result = np.zeros((len(offsets) - 1, len(intercepts)))

@@ -127,8 +127,9 @@ class Log:
 
 def unseen(checked: Checked, model: PlacementModel) -> Checked | None:
     """The sets held out from the model's training if this log is one that it learned from, and otherwise None."""
-    known = model.training_state["fingerprints"].tolist()
-    if checked.sets.where(candidates.fingerprint().isin(known)).isEmpty():
+    known = [(key,) for key in model.training_state["fingerprints"].tolist()]
+    keys = F.broadcast(checked.sets.sparkSession.createDataFrame(known, "key long"))
+    if checked.sets.join(keys, candidates.fingerprint() == F.col("key"), "left_semi").isEmpty():
         return None
     if not model.details["fit"]["holds_out"]:
         raise InputError(

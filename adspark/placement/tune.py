@@ -72,9 +72,11 @@ def tune(source: Log, model: PlacementModel) -> PlacementModel:
 
 def _choose(clicked_sets: DataFrame, grid: list[Setting]) -> Setting:
     """The largest gain in IPS over the first setting, less two standard errors: a few lucky clicks change nothing."""
-    gains = [(F.col(f"chance_{k}") - F.col("chance_0")) * F.col(INVERSE_PROPENSITY) for k in range(len(grid))]
-    bounds = _chances(clicked_sets, grid).agg(*(F.sum(gain) - 2 * F.sqrt(F.sum(gain * gain)) for gain in gains))
-    return grid[int(np.argmax(bounds.collect()[0]))]
+    chances = F.posexplode(F.array(*(f"chance_{k}" for k in range(len(grid))))).alias("setting", "chance")
+    gain = (F.col("chance") - F.col("chance_0")) * F.col(INVERSE_PROPENSITY)
+    bounds = _chances(clicked_sets, grid).select("chance_0", INVERSE_PROPENSITY, chances).groupBy("setting")
+    bounds = bounds.agg((F.sum(gain) - 2 * F.sqrt(F.sum(gain * gain))).alias("bound"))
+    return grid[bounds.orderBy(F.desc("bound"), "setting").head(1)[0].setting]
 
 
 def _chances(rows: DataFrame, settings: list[Setting]) -> DataFrame:

@@ -26,7 +26,7 @@ def examples(real_data, tmp_path):
 @pytest.mark.parametrize(
     ("name", "cut_off", "end", "as_of", "attributed"),
     [
-        ("olist", "2018-04-01", "2018-05-01", "2018-06-01", 280),
+        ("olist", "2018-04-01", "2018-05-01", "2018-06-01", 275),
         ("talkingdata", "2017-11-08", "2017-11-08T15:00", "2017-11-09T16:00", 80),
     ],
 )

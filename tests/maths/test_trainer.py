@@ -16,7 +16,7 @@ SETTINGS = trainer.Settings(bits=12, l2=3.0, delay_l2=3.0, tolerance=1e-8)
 
 def examples(count=4000):
     random = np.random.default_rng(1)
-    buckets = (random.integers(20, size=(count, 3)) + [0, 100, 200]).astype(np.int32)
+    buckets = (random.integers(20, size=(count, 3)) + np.array([0, 100, 200])).astype(np.int32)
     effect = random.normal(0, 0.5, (300, 2))[buckets].sum(axis=1)
     elapsed, delay = random.uniform(0, 20, count), random.exponential(3 * np.exp(effect[:, 1]))
     seen = (random.random(count) < sigmoid(effect[:, 0] - 1)) & (delay < elapsed)

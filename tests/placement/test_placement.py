@@ -66,7 +66,7 @@ def test_resuming_a_saved_model_equals_training_on(cli, world, tmp_path):
 
 
 def test_rank_reads_sets_whole_across_splits_and_agrees_with_the_scorer(cli, spark, world, tmp_path):
-    lines = [line.split("|")[0] + "|f" + line.split("|f")[1] for line in lines_of(world, 200)][::-1] + ["alone |f 2:1"]
+    lines = [*[line.split("|")[0] + "|f" + line.split("|f")[1] for line in lines_of(world, 200)][::-1], "alone |f 2:1"]
     (tmp_path / "log.txt").write_bytes(("\ufeff" + "\r\n".join(lines) + "\r\n\r\n").encode())
     spark.conf.set("spark.sql.files.maxPartitionBytes", "50000")
     try:

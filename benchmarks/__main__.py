@@ -1,0 +1,33 @@
+"""python -m benchmarks [NAME…]: runs the benchmarks named, or all. Everything that they read is simulated."""
+
+import importlib
+import os
+import sys
+
+BENCHMARKS = {
+    "accuracy": "accuracy:methods",
+    "paper": "accuracy:paper",
+    "tuning": "accuracy:tuning",
+    "forecast": "accuracy:forecasts",
+    "policies": "policies:studies",
+    "passes": "fitting:against_peers",
+    "convergence": "accuracy:convergence",
+    "ftrl": "online:against_vw",
+    "serving": "jobs:serving",
+    "bot": "jobs:bot",
+    "train": "jobs:train",
+    "backtest": "jobs:backtest",
+    "placement": "jobs:placement",
+    "scale-fit": "fitting:ten_times",
+    "scale-ftrl": "online:ten_times",
+    "scale-attribution": "jobs:attribution_ten_times",
+    "crosses": "fitting:all_pairs",
+}
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command line does
+if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
+    sys.exit(f"Unknown: {', '.join(unknown)}. Choose from: {', '.join(BENCHMARKS)}")
+for name in sys.argv[1:] or BENCHMARKS:
+    print(f"\n== {name}", flush=True)
+    module, function = BENCHMARKS[name].split(":")
+    getattr(importlib.import_module(f"benchmarks.{module}"), function)()

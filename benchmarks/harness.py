@@ -1,0 +1,88 @@
+"""Runs a measurement in a process of its own, and watches the memory of all that it starts."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+DATA = Path(os.environ.get("ADSPARK_BENCHMARK_DATA", "build/benchmarks")).absolute()
+
+
+def watch(command: list[str]) -> tuple[str, dict[str, float]]:
+    """Memory is the proportional set size, so mapped training data counts, and counts once."""
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
+        started, peak, own_peak = time.perf_counter(), 0, 0
+        process = psutil.Popen(command, stdout=out, stderr=errors)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                sizes = [each.memory_full_info().pss for each in [process, *process.children(recursive=True)]]
+                peak, own_peak = max(peak, sum(sizes)), max(own_peak, sizes[0])
+            with suppress(psutil.TimeoutExpired):
+                process.wait(2)
+        seconds = time.perf_counter() - started
+        out.seek(0)
+        errors.seek(0)
+        if process.returncode:
+            raise subprocess.SubprocessError(f"{command} failed:\n{errors.read()[-6000:]}")
+        return out.read(), {"wall_s": seconds, "peak_gb": peak / 1e9, "driver_python_gb": own_peak / 1e9}
+
+
+def measure(function: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
+    call = (
+        f"from {function.__module__} import {function.__name__} as f; import json; print(json.dumps(f(*{arguments!r})))"
+    )
+    out, usage = watch([sys.executable, "-c", call])
+    return show(f"{function.__name__}{arguments}", json.loads(out.splitlines()[-1]) | usage)
+
+
+def command(*arguments: object) -> dict[str, Any]:
+    out, usage = watch([sys.executable, "-m", "adspark", *map(str, arguments)])
+    print(out, end="")
+    return show(" ".join(str(word) for word in arguments[:2] if not str(word).startswith("-")), usage)
+
+
+def show(name: str, figures: dict[str, Any]) -> dict[str, Any]:
+    cells = (f"{key} {value:.6g}" if isinstance(value, float) else f"{key} {value}" for key, value in figures.items())
+    print(f"{name}: {', '.join(cells)}", flush=True)
+    return figures
+
+
+@contextmanager
+def timed(seconds: list[float]) -> Iterator[None]:
+    started = time.perf_counter()
+    yield
+    seconds.append(time.perf_counter() - started)
+
+
+def vowpal_wabbit(options: str, text: Path, passes: int) -> float:
+    """The seconds that VW takes, from its cache once that exists."""
+    from vowpalwabbit import Workspace
+
+    seconds: list[float] = []
+    with timed(seconds):
+        common = f"--loss_function logistic -b 24 --holdout_off --quiet --passes {passes}"
+        Workspace(f"{options} {common} -d {text} --cache_file {text}.cache").finish()
+    return seconds[0]
+
+
+def write_for_vw(frame: Any, label: Any, weight: Any, target: Path) -> None:
+    """Numbers as feature names are their own hashes, so VW gets the very same buckets."""
+    from pyspark.sql import functions as F
+
+    from adspark.storage import Location
+
+    parts = target.with_suffix(".parts")
+    tokens = F.concat_ws(" ", F.col("buckets").cast("array<string>"))
+    line = F.concat_ws(" ", F.when(label, "1").otherwise("-1"), weight.cast("float"), F.lit("|"), tokens)
+    frame.select(line).write.mode("overwrite").text(str(parts))
+    folder = Location(frame.sparkSession, str(parts))
+    Location(frame.sparkSession, str(target)).write_joined([p for p in folder.iterdir() if p.name.startswith("part")])
+    folder.delete()

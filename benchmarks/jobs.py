@@ -1,0 +1,98 @@
+"""Whole commands with default settings, attribution at size, and the Spark-free scorer."""
+
+import subprocess
+import sys
+import timeit
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from adspark import api, session, times
+from adspark.conversion.logs import Logs
+from adspark.serving import load
+from adspark.serving.features import Features
+from benchmarks.harness import DATA, command, measure, show, timed
+
+
+def train() -> None:
+    logs = DATA / "paper-size"
+    command("simulate", "conversions", "--days", 45, "--clicks-per-day", 133_334, "--wide", "--out", logs)
+    command("train", "--config", logs / "config.toml", "--as-of", "2025-02-15", "--out", DATA / "model")
+
+
+def backtest() -> None:
+    command("simulate", "conversions", "--days", 53, "--out", DATA / "logs")
+    period = ["--from", "2025-02-16", "--days", 7, "--as-of", "2025-03-26"]
+    command("backtest", "--config", DATA / "logs/config.toml", *period, "--methods", "dfm", "--out", DATA / "backtest")
+
+
+def placement() -> None:
+    log, model = ["--input", DATA / "placements/log"], ["--model", DATA / "policy"]
+    command("simulate", "placements", "--sets", 2_000_000, "--out", DATA / "placements")
+    command("placement", "train", *log, "--out", DATA / "policy")
+    command("placement", "rank", *log, *model, "--out", DATA / "ranked")
+    command("placement", "evaluate", *log, *model, "--all-sets", "--out", DATA / "judged")
+
+
+def serving() -> None:
+    """Needs `train` to have run. The 20-token row is scored with that model's weights."""
+    code = "import time; t = time.time(); from adspark.serving import load; "
+    code += f"load({str(DATA / 'model')!r}); print(time.time() - t)"
+    loading = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(3)]
+    model = load(DATA / "model")
+    model = replace(
+        model, features=Features(model.features.categorical, model.features.numeric, model.features.crosses[:3])
+    )
+    random = np.random.default_rng(0)
+    rows = [
+        {
+            name: int(value) if name in model.features.numeric else f"c{value}"
+            for name, value in zip(model.features.fields, values, strict=True)
+        }
+        for values in random.integers(300, size=(20_000, len(model.features.fields)))
+    ]
+    single = min(timeit.repeat(lambda: [model.predict(row) for row in rows], number=1, repeat=3)) / len(rows)
+    batch = min(timeit.repeat(lambda: model.predict_many(rows), number=1, repeat=3)) / len(rows)
+    figures = {"tokens": len(model.features.tokens), "row_us": single * 1e6, "row_in_a_batch_us": batch * 1e6}
+    show("serving", {"import_and_load_s": float(np.median(loading))} | figures)
+
+
+def bot() -> None:
+    measure(with_and_without_bot)
+
+
+def attribution_ten_times() -> None:
+    small, large = measure(attribution, 6_000_000), measure(attribution, 60_000_000)
+    show("ratios", {key: large[key] / small[key] for key in ("seconds", "driver_python_gb")})
+
+
+def attribution(clicks: int) -> dict[str, Any]:
+    spark = session.start()
+    _attribute(spark, 200_000, False)  # warms the JVM
+    return {"seconds": _attribute(spark, clicks, False)}
+
+
+def with_and_without_bot() -> dict[str, Any]:
+    spark = session.start()
+    seconds = [[_attribute(spark, 1_000_000, has_bot) for has_bot in (False, True)] for _ in range(4)]
+    plain, botted = np.median(seconds[1:], axis=0)
+    return {"no_bot_s": plain, "bot_s": botted, "ratio": botted / plain}
+
+
+def _attribute(spark: SparkSession, clicks: int, has_bot: bool) -> float:
+    """A conversion for every ten clicks, and no features. The bot has 100,000 clicks and 10,000 conversions."""
+
+    def log(step: int) -> DataFrame:
+        user = F.when(F.lit(has_bot) & (F.col("id") < 100_000), -1).otherwise(F.col("id") + 1)
+        at = F.timestamp_seconds(F.pmod(F.xxhash64("id"), F.lit(45 * 86400)) + step)
+        return spark.range(0, clicks, step, max(2, clicks // 3_000_000)).select(user.alias("user"), at.alias("at"))
+
+    keys, seconds = {"time": "at", "user": "user"}, []
+    config = api.config(clicks=keys, conversions=keys)
+    logs: Logs = api._logs(log(1), log(10), config, config.features.definition)
+    with timed(seconds), logs.attributed(45 * times.DAY, 0) as attributed:
+        assert attributed.summary["clicks"]["read"] == clicks
+    return seconds[0]

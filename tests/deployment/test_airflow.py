@@ -1,0 +1,97 @@
+"""The DAGs, in real Airflow, through the real spark-submit. `make test-all` installs Airflow."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from adspark.serving import load
+from adspark.simulate import conversion_world, conversions, placement_world, placements
+from tests.helpers import ROOT, read_json
+
+pytestmark = pytest.mark.slow
+
+RUN = """
+import json, sys
+from datetime import datetime, timedelta
+from airflow.dag_processing.dagbag import DagBag
+
+dag_id, runs = sys.argv[1], json.loads(sys.argv[2])
+for dates in runs:
+    dag = DagBag().dags[dag_id]
+    for task in dag.tasks:
+        task.retry_delay = timedelta(0)
+    run = dag.test(**{name: date and datetime.fromisoformat(date) for name, date in dates.items()})
+    print("\\nTRIES", json.dumps({t.task_id: [t.state, t.try_number] for t in run.get_task_instances()}))
+"""
+
+
+@pytest.fixture
+def airflow(tmp_path):
+    """Runs a DAG for each of some dates, and returns each run's tasks with their states and tries."""
+    programs = ROOT / ".venv/airflow/bin"
+    (tmp_path / "spark").mkdir()
+    (tmp_path / "spark/spark-defaults.conf").write_text(
+        "spark.ui.enabled false\nspark.sql.shuffle.partitions 1\nspark.driver.host 127.0.0.1\n"
+    )
+    environment = os.environ | {
+        "PATH": f"{tmp_path}:{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "SPARK_CONF_DIR": str(tmp_path / "spark"),
+        "AIRFLOW_HOME": str(tmp_path / "airflow"),
+        "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "conf/airflow"),
+        "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
+        "AIRFLOW_CONN_SPARK_DEFAULT": '{"conn_type": "spark", "host": "local[1]"}',
+        "AIRFLOW_VAR_ADSPARK_HOME": str(ROOT),
+        "AIRFLOW_VAR_ADSPARK_OUTPUT": str(tmp_path / "out"),
+        "AIRFLOW_VAR_ADSPARK_CONFIG": str(tmp_path / "logs/config.toml"),
+        "AIRFLOW_VAR_ADSPARK_PLACEMENT_CONFIG": str(tmp_path / "logs/config.toml"),
+    }
+
+    def call(*command):
+        done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
+        with (tmp_path / "airflow.log").open("a") as log:
+            log.write(done.stdout + done.stderr)
+        assert done.returncode == 0, (done.stdout + done.stderr)[-3000:]
+        return done.stdout
+
+    def run(dag_id, *runs):
+        printed = call(programs / "python", "-c", RUN, dag_id, json.dumps(runs))
+        return [json.loads(line.partition("TRIES")[2]) for line in printed.splitlines() if line.startswith("TRIES")]
+
+    call(programs / "airflow", "db", "migrate")
+    return run
+
+
+def test_the_conversion_dag_runs_two_days_and_then_without_a_logical_date(airflow, spark, tmp_path):
+    conversions.run(spark, conversion_world.World(days=48, clicks_per_day=300), str(tmp_path / "logs"))
+    config = tmp_path / "logs/config.toml"
+    config.write_text(config.read_text().partition("[features]")[0] + '[features]\ncategorical = ["device"]\n')
+    runs = airflow(
+        "adspark_conversion",
+        {"logical_date": "2025-02-15T03:00Z"},
+        {"logical_date": "2025-02-16T03:00Z"},
+        {"logical_date": None, "run_after": "2025-02-17T09:30Z"},
+    )
+    assert runs == [{task: ["success", 1] for task in ("attribute", "train", "publish", "forecast", "monitor")}] * 3
+    days = ["2025-02-15", "2025-02-16", "2025-02-17"]
+    published = read_json(tmp_path / "out/conversion-registry/log/00000003/entry.json")["models"]
+    assert [name[:10] for name in published] == days
+    assert [read_json(tmp_path / f"out/conversion/{day}/forecast/summary.json")["as_of"] for day in days] == days
+
+
+def test_the_placement_dag_publishes_and_only_a_crash_is_retried(airflow, spark, tmp_path):
+    placements.run(spark, placement_world.World(sets=4000), str(tmp_path / "logs"))
+    with (tmp_path / "logs/config.toml").open("a") as config:
+        config.write("[training]\nmembers = 1\npasses = 1\nshards = 1\nl1 = 3\n")
+    (run,) = airflow("adspark_placement", {"logical_date": "2025-02-15T03:00Z"})
+    assert list(run.values()) == [["success", 1]] * 4
+    assert load(tmp_path / "out/placement-registry").details["as_of"] == "2025-02-15"
+
+    stand_in = tmp_path / "spark-submit"
+    stand_in.write_text('#!/bin/sh\ncase "$*" in *2025-03-01*) exit 3;; *) exit 1;; esac\n')
+    stand_in.chmod(0o755)
+    runs = airflow("adspark_placement", {"logical_date": "2025-03-01T03:00Z"}, {"logical_date": "2025-03-02T03:00Z"})
+    assert [run["placement_train"] for run in runs] == [["failed", 1], ["failed", 3]]

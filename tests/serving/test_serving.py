@@ -1,0 +1,108 @@
+"""The scorer and the model format. No JVM starts here.
+
+The models in stored/ were saved in format 1, from simulated logs. They are never rewritten: every release must open
+them, and give these predictions.
+"""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from xxhash import xxh64_intdigest
+
+from adspark.errors import InputError
+from adspark.serving import load
+from adspark.serving.artifact import Artifact
+from adspark.serving.features import Features
+from tests.helpers import ROOT, read_json
+
+STORED = Path(__file__).parent / "stored"
+EXPECTED = read_json(STORED / "expected.json")
+CLICK = EXPECTED["click"]
+
+
+@pytest.mark.parametrize("name", list(EXPECTED["p_conversion"]))
+def test_stored_conversion_models_still_predict_the_same(name):
+    assert load(STORED / name).predict(CLICK) == pytest.approx(EXPECTED["p_conversion"][name], rel=1e-9)
+
+
+def test_a_stored_policy_still_ranks_the_same_in_any_order():
+    model, candidates = load(STORED / "placement"), EXPECTED["candidates"]
+    np.testing.assert_allclose(model.rank(candidates), EXPECTED["ranked"], rtol=1e-9, atol=1e-12)
+    shuffled = [" ".join(candidate.split()[::-1]) for candidate in candidates[::-1]]
+    assert model.rank(shuffled)[::-1] == model.rank(candidates)
+
+
+def test_serving_and_explain_import_no_spark():
+    arguments = ["adspark", "explain", "--model", str(STORED / "registry"), "--row", json.dumps(CLICK)]
+    code = f"import sys; sys.modules.update(pyspark=None, py4j=None, numba=None); sys.argv = {arguments}; import adspark.__main__"
+    printed = subprocess.run([sys.executable, "-c", code], env={}, capture_output=True, text=True, check=True).stdout
+    assert "device=phone" in printed and f"{EXPECTED['p_conversion']['registry']:.6f}" in printed
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "key"), [("stc", CLICK, "p_conversion"), ("placement", EXPECTED["candidates"][0], "p_click")]
+)
+def test_an_explanation_adds_up_to_its_prediction(name, row, key):
+    explained = load(STORED / name).explain(row)
+    logit = explained["intercept"] + sum(token["weight"] for token in explained["tokens"])
+    assert explained["correction"] / (1 + np.exp(-logit)) == pytest.approx(explained[key])
+    assert sum(token["share"] for token in explained["tokens"]) == pytest.approx(1)
+
+
+def test_a_misspelt_feature_is_not_taken_for_a_missing_one():
+    model = load(STORED / "registry")
+    assert model.predict({"Device": "phone", "visits": "3"}) == model.predict({"device": "phone", "visits": 3})
+    with pytest.raises(InputError, match="'devise' but no 'device'"):
+        model.predict({"devise": "phone"})
+    with pytest.raises(InputError, match="'visits' is 'many'"):
+        model.predict({"visits": "many"})
+
+
+def test_a_cross_keeps_its_values_apart():
+    cross = Features(crosses=(("x", "y"),))
+    assert cross.buckets({"x": "a", "y": "bc"}) != cross.buckets({"x": "ab", "y": "c"})
+
+
+def test_the_documented_test_vectors():
+    rows = re.findall(
+        r"^\| `(\{.*\})` \| `(\[.*\])` \| `(\w+)` \| (\d+) \|$", (ROOT / "docs/model-format.md").read_text(), re.M
+    )
+    assert len(rows) >= 8
+    for row, parts, digest, bucket in rows:
+        row, chained = json.loads(row), 42
+        for part in json.loads(parts):
+            chained = xxh64_intdigest(part.encode(), chained)
+        features = Features(numeric=("visits",) * ("visits" in row), crosses=(tuple(row),))
+        assert (f"{chained:016x}", features.buckets(row)[-1]) == (digest, int(bucket))
+        assert chained % 2**24 == int(bucket)
+
+
+@given(st.sampled_from(["stc", "placement"]), st.data())
+def test_a_truncated_or_altered_model_is_refused_by_name(tmp_path_factory, name, data):
+    folder = shutil.copytree(STORED / name, tmp_path_factory.mktemp("damaged") / name)
+    file = data.draw(st.sampled_from([folder / "manifest.json"] * 5 + sorted(folder.iterdir())))
+    content = file.read_bytes()
+    at = data.draw(st.integers(0, len(content) - 1))
+    file.write_bytes(
+        content[:at] + data.draw(st.binary(max_size=2)) + data.draw(st.sampled_from([b"", content[at + 1 :]]))
+    )
+    try:
+        read = Artifact.read(folder)
+    except InputError as error:
+        assert str(folder) in str(error)
+    else:  # the change was to white space, or to a part that says nothing of the model
+        assert read.pack() == Artifact.read(STORED / name).pack()
+
+
+def test_a_model_from_a_later_format_says_to_upgrade(tmp_path):
+    (tmp_path / "manifest.json").write_text('{"format_version": 2}')
+    with pytest.raises(InputError, match="Upgrade adspark"):
+        load(tmp_path)
