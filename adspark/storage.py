@@ -15,7 +15,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from adspark import __version__
 from adspark.errors import InputError
-from adspark.serving.artifact import MANIFEST, Artifact, registry_entry
+from adspark.serving.artifact import MANIFEST, Artifact, registry_entry, resolve
 
 _STAGING = "_staging-"
 
@@ -215,7 +215,11 @@ def output(spark: SparkSession, uri: str, kind: str) -> Iterator[Output]:
 
 def is_empty_registry(folder: Location) -> bool:
     """As on a nightly pipeline's first run, before anything has been published."""
-    return not (folder / MANIFEST).exists() and not registry_entry(folder)[0]
+    try:
+        resolve(folder)
+    except InputError:
+        return not registry_entry(folder)[0]
+    return False
 
 
 def read_manifest(folder: Location) -> dict[str, Any] | None:
@@ -233,7 +237,7 @@ def _claim(folder: Location, kind: str) -> None:
     if not folder.is_dir():
         raise InputError(f"{folder} is a file. Give a new or empty folder for the output.")
     for entry in folder.iterdir():
-        if entry.name.startswith(_STAGING):  # left by a run that was killed
+        if re.fullmatch(_STAGING + "[0-9a-f]{32}", entry.name):  # left by a run that was killed
             if read_manifest(entry):
                 _install(entry, folder)
             else:

@@ -2,8 +2,7 @@
 
 import itertools
 import multiprocessing
-import re
-import threading
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,21 +31,22 @@ DAYS = 45
 PAPER_SIZE = World(days=DAYS, clicks_per_day=133_334, wide=True)
 LAB, ROWS, TEXT = Lab(PAPER_SIZE), str(DATA / "hashed"), DATA / "hashed.vw"
 SPAN = Span(30, DAYS, LAB.config().half_life_days)
+MLLIB_ITERATIONS = int(os.environ.get("MLLIB_ITERATIONS", 6))  # more, to see when it reaches our objective
 RECENCY = "pow(0.5, (45 - day) / 21)"
 
 
 def against_peers() -> None:
     measure(prepare)
     wide, narrow, naive = measure(one_pass, 24), measure(one_pass, 18), measure(naive_fit)
-    mllib_wide = measure(mllib, 24, 10 * naive["seconds"], naive["objective"])
-    mllib_narrow, vw = measure(mllib, 18, 75, 0.0), measure(vw_bfgs)
+    mllib_wide = measure(mllib, 24, MLLIB_ITERATIONS, naive["objective"])
+    mllib_narrow, vw = measure(mllib, 18, 12, naive["objective"]), measure(vw_bfgs)
     ratios = {
         "MLlib iteration / pass": mllib_wide["iteration_s"] / wide["pass_s"],
         "VW pass / pass": vw["pass_s"] / wide["pass_s"],
         "MLlib iteration / pass at 2^18": mllib_narrow["iteration_s"] / narrow["pass_s"],
         "pass / bare kernel": wide["pass_s"] / wide["bare_s"],
-        "MLlib / naive, to the same objective": mllib_wide["seconds"] / naive["seconds"],
-        "MLlib got there": mllib_wide["reached"],
+        "MLlib's time / naive's": mllib_wide["seconds"] / naive["seconds"],
+        "MLlib's relative gap by then": mllib_wide["gap"],
     }
     show("ratios", ratios)
 
@@ -141,53 +141,37 @@ def naive_fit() -> dict[str, Any]:
     }
 
 
-def mllib(bits: int, limit_s: float, target: float) -> dict[str, Any]:
-    """The same objective. Its vectors are made before the clock starts, and it has the heap and the BLAS it wants."""
+def mllib(bits: int, iterations: int, target: float) -> dict[str, Any]:
+    """The same objective. Its vectors are made before the clock starts, and it has the heap that it wants."""
     from pyspark.ml.classification import LogisticRegression
     from pyspark.ml.feature import HashingTF
 
-    log, settings = DATA / "mllib.log", DATA / "log4j2.properties"
-    settings.write_text(
-        f"appender.f.type = File\nappender.f.name = f\nappender.f.fileName = {log}\nappender.f.append = false\n"
-        "appender.f.layout.type = PatternLayout\nappender.f.layout.pattern = %d{UNIX_MILLIS} %m%n\n"
-        "rootLogger.level = warn\nrootLogger.appenderRef.f.ref = f\nlogger.b.name = breeze\nlogger.b.level = info\n"
-    )
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
     options = {
         "spark.master": "local[*]",
-        "spark.driver.host": "127.0.0.1",
-        "spark.driver.bindAddress": "127.0.0.1",
         "spark.ui.enabled": "false",
         "spark.driver.memory": "18g",
         "spark.driver.maxResultSize": "0",
-        "spark.driver.extraJavaOptions": f"-Dlog4j2.configurationFile={settings.as_uri()} -XX:+UseParallelGC",
+        "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",
     }
-    spark = SparkSession.builder.config(map=options).getOrCreate()
+    spark, path = SparkSession.builder.config(map=options).getOrCreate(), DATA / f"vectors-{bits}"
     label = F.col("delay_days").isNotNull().cast("double")
     rows = spark.read.parquet(ROWS).select("buckets", label.alias("label"), F.expr(RECENCY).alias("weight"))
     # It hashes each bucket once more, which moves the collisions and changes nothing else.
     vectors = HashingTF(numFeatures=2**bits, inputCol="buckets", outputCol="features").transform(rows).drop("buckets")
-    vectors.write.mode("overwrite").parquet(str(DATA / "vectors"))
-    vectors = spark.read.parquet(str(DATA / "vectors")).coalesce(spark.sparkContext.defaultParallelism)
+    vectors.repartition(spark.sparkContext.defaultParallelism).write.mode("ignore").parquet(str(path))
+    vectors = spark.read.parquet(str(path)).coalesce(spark.sparkContext.defaultParallelism)
     penalty = LAB.config().l2 / vectors.agg(F.sum("weight")).collect()[0][0]
-    peer = LogisticRegression(weightCol="weight", regParam=penalty, standardization=False, maxIter=1000, tol=1e-12)
-    started = time.time()
-    threading.Thread(target=peer.fit, args=(vectors,), daemon=True).start()
-    steps: list[tuple[float, float]] = []
-    while (time.time() < started + limit_s or len(steps) < 4) and not (steps and steps[-1][1] <= target * (1 + 1e-4)):
-        time.sleep(1)
-        steps = [
-            (int(at) / 1000, float(value))
-            for at, value in re.findall(r"(\d+) Val and Grad Norm: (\S+)", log.read_text())
-        ]
-        if time.time() > started + limit_s + 600:
-            raise TimeoutError(log.read_text()[-2000:])
+    peer = LogisticRegression(weightCol="weight", regParam=penalty, standardization=False, maxIter=iterations, tol=0)
+    seconds: list[float] = []
+    with timed(seconds):
+        history = peer.fit(vectors).summary.objectiveHistory
+    jobs = spark.sparkContext._jsc.sc().statusStore().jobsList(None)
+    passes = (job for job in map(jobs.apply, range(jobs.size())) if "RDDLossFunction" in job.name())
+    starts = sorted(job.submissionTime().get().getTime() / 1000 for job in passes)
     blas = getattr(spark.sparkContext._jvm, "dev.ludovic.netlib.blas.BLAS").getInstance().getClass().getSimpleName()
-    figures = {"seconds": time.time() - started, "iterations": len(steps), "objective": steps[-1][1], "blas": blas}
-    spark.sparkContext.cancelAllJobs()
-    return figures | {
-        "iteration_s": float(np.median(np.diff([at for at, _ in steps]))),
-        "reached": steps[-1][1] <= target * (1 + 1e-4),
-    }
+    figures = {"seconds": seconds[0], "passes": len(starts), "iteration_s": float(np.median(np.diff(starts)))}
+    return figures | {"objective": history[-1], "gap": history[-1] / target - 1, "blas": blas}
 
 
 def vw_bfgs() -> dict[str, Any]:

@@ -30,7 +30,7 @@ def watch(command: list[str]) -> tuple[str, dict[str, float]]:
         seconds = time.perf_counter() - started
         out.seek(0)
         errors.seek(0)
-        if process.returncode:
+        if process.wait():
             raise subprocess.SubprocessError(f"{command} failed:\n{errors.read()[-6000:]}")
         return out.read(), {"wall_s": seconds, "peak_gb": peak / 1e9, "driver_python_gb": own_peak / 1e9}
 

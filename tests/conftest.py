@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 # Test data is small, so start-up is what counts: no spinning BLAS threads, and only the JVM's quick compiler.
 os.environ |= {
@@ -15,7 +15,14 @@ os.environ |= {
     "SPARK_LOCAL_IP": "127.0.0.1",
 }
 
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
+# No shrinking: an example may be a Spark job.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=HealthCheck,
+    phases=[Phase.explicit, Phase.generate],
+)
 settings.load_profile("seeded")
 
 

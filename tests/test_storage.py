@@ -63,9 +63,10 @@ def test_dying_at_any_file_operation_leaves_one_whole_result(spark, tmp_path, mo
 
 def test_a_folder_that_adspark_did_not_write_is_refused_and_kept(spark, tmp_path):
     (tmp_path / "manifest.json").write_text("{}")
+    (tmp_path / "_staging-2025").mkdir()
     with pytest.raises(InputError, match="adspark did not write it"):
         write(spark, tmp_path, 1, False)
-    assert [file.name for file in tmp_path.iterdir()] == ["manifest.json"]
+    assert {file.name for file in tmp_path.iterdir()} == {"manifest.json", "_staging-2025"}
 
 
 def test_a_rerun_keeps_what_a_user_added(spark, tmp_path):

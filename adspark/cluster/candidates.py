@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from adspark.cluster.blocks import regroup
-from adspark.cluster.scoring import to_block
+from adspark.cluster.scoring import map_arrow, to_block
 from adspark.frames import columns
 from adspark.frames.columns import BUCKETS, FILE, LINE, PLACE, PREFIX, SET, TOKENS, UNPARSED
 from adspark.maths import tokens
@@ -43,7 +43,7 @@ def hashed(
     def convert(batches: Iterator[Any]) -> Iterator[Any]:
         import pyarrow as pa
 
-        for batch in filter(len, batches):
+        for batch in batches:
             text = batch[TOKENS].cast(pa.large_string())
             bounds = np.frombuffer(text.buffers()[1], np.int64)[text.offset : text.offset + len(text) + 1].copy()
             data = np.frombuffer(text.buffers()[2] or b"", np.uint8).copy()
@@ -64,7 +64,7 @@ def hashed(
         (F.col(_STATE) == tokens.MALFORMED, "a feature is not `number:number`"),
         (F.col(_STATE) == tokens.TOO_MANY, f"a candidate has more than {MAX_TOKENS:,} tokens"),
     ]
-    return columns.flag(frame.mapInArrow(convert, schema), problems).drop(_STATE)  # type: ignore[arg-type]
+    return columns.flag(map_arrow(frame, convert, schema), problems).drop(_STATE)
 
 
 def over_sets(
@@ -96,4 +96,4 @@ def over_sets(
             yield batch.filter(batch[keep]) if keep else batch
 
     schema = T.StructType([*frame.schema, *(T.StructField(name, T.DoubleType()) for name in outputs)])
-    return frame.repartition(SET).sortWithinPartitions(SET, *order).mapInArrow(apply, schema)  # type: ignore[arg-type]
+    return map_arrow(frame.repartition(SET).sortWithinPartitions(F.xxhash64(SET), SET, *order), apply, schema)

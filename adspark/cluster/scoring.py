@@ -1,6 +1,6 @@
 """Vectorised Python on the executors, from columns to columns."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,18 @@ def to_block(batch: Any, names: Sequence[str]) -> Block:
     return block
 
 
+def map_arrow(frame: DataFrame, function: Callable[[Iterator[Any]], Iterator[Any]], schema: T.StructType) -> DataFrame:
+    """`mapInArrow` on the batches that have rows. By itself it fails on a column with a dot in its name."""
+    names = frame.columns
+
+    def named(batches: Iterable[Any]) -> Iterator[Any]:
+        import pyarrow as pa
+
+        return function(pa.record_batch(batch.columns, names) for batch in batches if len(batch))
+
+    return frame.toDF(*(f"c{k}" for k in range(len(names)))).mapInArrow(named, schema)
+
+
 def with_scores(
     frame: DataFrame, inputs: Sequence[str], score: Callable[[Block, Any], Block], outputs: Sequence[str], shared: Any
 ) -> DataFrame:
@@ -34,13 +46,12 @@ def with_scores(
         import pyarrow as pa
 
         for batch in batches:
-            if batch.num_rows:
-                scores = score(to_block(batch, inputs), broadcast.value)
-                added = [pa.array(np.asarray(scores[name], float)) for name in outputs]
-                yield pa.record_batch([*(batch[name] for name in kept), *added], [*kept, *outputs])
+            scores = score(to_block(batch, inputs), broadcast.value)
+            added = [pa.array(np.asarray(scores[name], float)) for name in outputs]
+            yield pa.record_batch([*(batch[name] for name in kept), *added], [*kept, *outputs])
 
     schema = T.StructType([*fields, *(T.StructField(name, T.DoubleType()) for name in outputs)])
-    return frame.mapInArrow(append, schema)  # type: ignore[arg-type]
+    return map_arrow(frame, append, schema)
 
 
 def generate(spark: SparkSession, chunks: int, make: Callable[[int], Block], schema: dict[str, str]) -> DataFrame:

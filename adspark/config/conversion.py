@@ -37,6 +37,7 @@ class Log(Table):
     id: str | None = None
     received: str | None = None
     time_format: str | None = None
+    end_of_day: bool = False
     time_zone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
 
 

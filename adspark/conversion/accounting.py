@@ -1,7 +1,10 @@
 """Counts what became of every row, and stops a job whose logs are too broken or have holes."""
 
 import logging
+import operator
+from collections import Counter
 from dataclasses import dataclass
+from functools import reduce
 from urllib.parse import unquote
 
 import numpy as np
@@ -12,7 +15,7 @@ from adspark import times
 from adspark.config.conversion import Config
 from adspark.errors import InputError, QualityError
 from adspark.frames.attribution import STATUSES
-from adspark.frames.columns import FILE, PROBLEM, ROW, SIDE, STATUS, TIME
+from adspark.frames.columns import FILE, PROBLEM, ROW, SEEN, SIDE, STATUS, TIME
 from adspark.maths import volume
 
 log = logging.getLogger(__name__)
@@ -21,20 +24,39 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Counts:
     summary: dict[str, dict[str, int]]
-    hourly: dict[str, dict[int, int]]  # usable events by side and hour since 1970
+    hourly: dict[str, Counter[int]]  # usable events by side, and by the hour since 1970 in which they reached us
+    timed: dict[str, Counter[bool]]  # and by whether they have a time of day
 
     @classmethod
-    def of(cls, events: DataFrame, since: int) -> "Counts":
+    def of(cls, events: DataFrame, since: int, config: Config) -> "Counts":
         usable = ~F.col(STATUS).isin("invalid", "after_as_of", "duplicate", "anonymous") & (F.col(TIME) >= since)
-        hour = F.when(usable, F.floor(F.col(TIME) / times.HOUR))
+        hour = F.when(usable, F.floor(F.col(SEEN) / times.HOUR))
+        zones = {"UTC", config.clicks.time_zone, (config.conversions or config.clicks).time_zone}
+        local = (F.unix_micros(F.from_utc_timestamp(F.timestamp_micros(TIME), zone)) for zone in zones)
+        timed = reduce(operator.and_, (time % times.DAY != 0 for time in local))
         summary = {side: dict.fromkeys(("read", *statuses), 0) for side, statuses in STATUSES.items()}
-        hourly: dict[str, dict[int, int]] = {side: {} for side in STATUSES}
-        for side, status, when, count in events.groupBy(SIDE, STATUS, hour).count().collect():
+        counts = cls(summary, {side: Counter() for side in STATUSES}, {side: Counter() for side in STATUSES})
+        for side, status, when, has_time, count in events.groupBy(SIDE, STATUS, hour, timed).count().collect():
             summary[side]["read"] += count
             summary[side][status] += count
             if when is not None:
-                hourly[side][when] = hourly[side].get(when, 0) + count
-        return cls(summary, hourly)
+                counts.hourly[side][when] += count
+                counts.timed[side][has_time] += count
+        return counts
+
+    def describe(self) -> str:
+        conversions = self.summary["conversions"]
+        found = (f"{conversions[status]:,} {status}" for status in STATUSES["conversions"][:-1] if conversions[status])
+        return f"  {self.summary['clicks']['kept']:,} clicks kept; conversions: {', '.join(found) or 'none'}"
+
+    def check_times_of_day(self, config: Config) -> None:
+        """A date alone means midnight, which is before that day's clicks: the quickest conversions would be lost."""
+        clicks, conversions = self.timed["clicks"], self.timed["conversions"]
+        if conversions[False] >= 20 * max(conversions[True], 1) and clicks[True] > clicks[False]:
+            raise InputError(
+                "The conversions have dates but no times, so each would come before that day's clicks. Export their "
+                f"times, or set {'conversions' if config.conversions else 'clicks'}.end_of_day = true."
+            )
 
     def check_volume(self, start: int, end: int, config: Config) -> None:
         """A hole in the conversions looks like a falling rate, and would cut every bid."""
@@ -43,9 +65,7 @@ class Counts:
             return
         hours = np.arange(first - first % 24, last + -last % 24)
         clicks, conversions = (
-            np.where(
-                (hours > first) & (hours < last), [self.hourly[side].get(hour, 0) for hour in hours.tolist()], np.nan
-            )
+            np.where((hours > first) & (hours < last), [self.hourly[side][hour] for hour in hours.tolist()], np.nan)
             for side in STATUSES
         )
         quiet = {times.parse(day.isoformat()) // times.DAY for day in config.checks.quiet_days}
@@ -69,8 +89,10 @@ class Counts:
         )
 
 
-def check_invalid(events: DataFrame, side: str, counts: dict[str, int], raw: DataFrame, max_share: float) -> None:
-    invalid, later = counts["invalid"], counts["after_as_of"]
+def check_invalid(events: DataFrame, side: str, counts: dict[str, int], raw: DataFrame | None, limit: float) -> None:
+    """`events` has only the period that matters, but also the rows of any age whose time can't be read. Those are a
+    share of the whole log, `raw`."""
+    invalid, read = counts["invalid"], counts["read"] - counts["after_as_of"]
     if not invalid:
         return
     bad = events.where((F.col(SIDE) == side) & (F.col(STATUS) == "invalid"))
@@ -78,12 +100,12 @@ def check_invalid(events: DataFrame, side: str, counts: dict[str, int], raw: Dat
     problem, _, (file, row) = examples.orderBy(F.desc("rows"), PROBLEM).head(1)[0]
     where = f" in {unquote(file).removeprefix('file:')}" if file else ""
     account = f"Most often {problem}, as{where}: {row[:300]}"
-    read = counts["read"] - later
-    if invalid > max_share * read:
-        read = raw.count() - later  # rows too old to matter were not counted, and were sound
-    if invalid > max_share * read:
+    share = invalid / read
+    if share > limit and raw is not None and (undated := bad.where(F.col(TIME).isNull()).count()):
+        share = (invalid - undated) / max(read - undated, 1) + undated / (raw.count() - counts["after_as_of"])
+    if share > limit:
         raise InputError(
-            f"{invalid:,} of {read:,} {side} are invalid, more than {max_share:.4g} of them. {account}\n"
+            f"{invalid:,} of {read:,} {side} are invalid, more than {limit:.4g} of them. {account}\n"
             "Mend the log or the config, or raise checks.max_invalid_share to leave such rows out."
         )
     log.warning("Left out %s invalid %s. %s", f"{invalid:,}", side, account)

@@ -32,6 +32,10 @@ def run(spark: SparkSession, config: Config, model: ConversionModel, as_of: int,
     with storage.output(spark, out, "forecast") as result:
         models.require_window(model, config)
         models.require_delay(model, "forecast")
+        if models.cut_off(model) > as_of:
+            raise InputError(
+                f"The model has seen conversions up to {model.details['as_of']}. Give that --as-of or later."
+            )
         start = as_of - times.span(config.window_days)
         with Logs.read(spark, config, model.features).attributed(as_of, start) as attributed:
             with on_disk(_cells(attributed.clicks(start), model, as_of)) as cells:

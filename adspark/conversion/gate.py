@@ -11,7 +11,7 @@ from adspark.cluster.scoring import with_scores
 from adspark.config.conversion import Config, Gate
 from adspark.conversion import models
 from adspark.conversion.logs import Logs
-from adspark.frames import feature_drift
+from adspark.frames import conventions, feature_drift
 from adspark.frames.columns import BUCKETS, DELAY, PREFIX, PROBLEM, TIME, WEIGHT
 from adspark.frames.features import with_buckets
 from adspark.maths.dataset import Block
@@ -46,15 +46,11 @@ def objections(
 
 def _with_current_buckets(raw: DataFrame, current: ConversionModel, config: Config) -> DataFrame:
     """The current model has its own features. One that the log has lost is missing, as it is for the bidder."""
-    lost = {name: F.lit(None) for name in current.features.fields if name not in raw.columns}
-    hashed = with_buckets(
-        raw.withColumns(lost | {f"{PROBLEM}_": F.col(PROBLEM)}), current.features, config.clicks.decimal
-    )
-    return (
-        hashed.withColumn(PROBLEM, F.col(f"{PROBLEM}_"))
-        .drop(f"{PROBLEM}_")
-        .withColumnRenamed(BUCKETS, _CURRENT_BUCKETS)
-    )
+    raw = raw.withColumns({name: F.lit(None) for name in current.features.fields if name not in raw.columns})
+    decimal = config.clicks.decimal or conventions.settle(raw, "clicks", [], list(current.features.numeric))[1]
+    aside = f"{PROBLEM}_"  # the new model's features decide which rows are valid
+    hashed = with_buckets(raw.withColumn(aside, F.col(PROBLEM)), current.features, decimal).drop(PROBLEM)
+    return hashed.withColumnsRenamed({aside: PROBLEM, BUCKETS: _CURRENT_BUCKETS})
 
 
 def _compare(clicks: DataFrame, pair: Pair, as_of: int, limits: Gate) -> list[str]:

@@ -100,21 +100,21 @@ class Logs:
         since = start - 7 * times.DAY  # a week to compare the first days' volume with
         with on_disk(self.label(self.events(since) if frame is None else frame, as_of)) as frame:
             log.info("Attributing conversions as of %s", times.show(as_of))
-            counts = accounting.Counts.of(frame, since)
-            raw = {"clicks": self.clicks, "conversions": self.conversions or self.clicks}
-            for side, source in raw.items():
+            counts = accounting.Counts.of(frame, since, config)
+            for side, source in [("clicks", self.clicks), ("conversions", self.conversions)]:
                 accounting.check_invalid(frame, side, counts.summary[side], source, config.checks.max_invalid_share)
+            counts.check_times_of_day(config)
             if config.checks.missing_data:
                 last = min(as_of, (end or as_of) + times.span(config.window_days))
                 counts.check_volume(start, last, config)
+            log.info(counts.describe())
             yield Attributed(frame, counts.summary)
 
     def label(self, frame: DataFrame, as_of: int) -> DataFrame:
         has_ids = any(section and section.id for section in (self.config.clicks, self.config.conversions))
         frame = attribution.attribute(frame, as_of, self.config.window_days, has_ids)
-        return frame.withColumn(CONTENT, F.xxhash64(CONTENT, TIME, *([USER] if self.conversions else []), ID)).drop(
-            USER, ADVERTISER, ID
-        )
+        content = F.xxhash64(CONTENT, TIME, *([USER] if self.config.conversions else []), ID)
+        return frame.withColumn(CONTENT, content).drop(USER, ADVERTISER, ID)
 
 
 def named_columns(section: Log) -> list[str]:

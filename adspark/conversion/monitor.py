@@ -1,5 +1,6 @@
 """The `monitor` job: early conversions, seen against expected, long before any label has matured."""
 
+import logging
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
@@ -17,6 +18,8 @@ from adspark.frames.columns import BUCKETS, CAMPAIGN, DELAY, TIME, WEIGHT
 from adspark.frames.metrics import MAX_SLICES
 from adspark.maths.dataset import Block
 from adspark.serving.conversion import ConversionModel
+
+log = logging.getLogger(__name__)
 
 HORIZONS = {"hour": times.HOUR, "day": times.DAY, "week": 7 * times.DAY}
 _LEAST_EXPECTED = 5
@@ -38,6 +41,10 @@ def run(spark: SparkSession, config: Config, model: ConversionModel, as_of: int,
 
 
 def check(clicks: DataFrame, config: Config, model: ConversionModel, as_of: int) -> dict[str, Any]:
+    if clicks.isEmpty():
+        raise QualityError(f"There are no clicks in the week before {times.show(as_of)}, so nothing could be checked.")
+    if models.cut_off(model) > as_of:
+        log.warning("The model was trained after --as-of, so it has already seen these conversions.")
     counts = _counts(clicks, config, model, as_of)
     horizons = judge(counts, config.monitor, by_campaign=bool(config.clicks.campaign))
     alarms = [

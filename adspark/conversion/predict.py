@@ -55,7 +55,7 @@ def _clicks(
     unused = dict.fromkeys(("user", "received", "campaign", "conversion_time", "weight"))
     section = config.clicks.model_copy(update=unused)
     if path:  # another file has its own format, unless only the config can say which
-        own_format = "criteo" if section.format == "criteo" else None
+        own_format = "criteo" if section.format == "criteo" else formats.named_format(spark, path) or section.format
         section = section.model_copy(update={"path": path, "format": own_format})
     bidding = config.bidding.model_dump() if config.bidding else {}
     priced = [name for name in bidding.values() if isinstance(name, str)]
@@ -78,4 +78,5 @@ def _clicks(
     row = F.coalesce(UNPARSED, F.to_json(F.struct(*map(columns.col, columns.own(frame)))))
     frame = columns.filter_here(frame, F.coalesce(F.col(TIME) < end, F.lit(True)))
     frame = frame.withColumns({_CLICK_VALUE: click_value, STATUS: status, ROW: row})
-    return raw, (attribution.mark_duplicates(frame) if section.id else frame).fillna("kept", subset=[STATUS])
+    frame = attribution.mark_duplicates(frame) if section.id else frame
+    return raw, frame.withColumn(STATUS, F.coalesce(STATUS, F.lit("kept")))

@@ -12,34 +12,40 @@ from adspark.errors import InputError
 from adspark.maths.dataset import Block, Dataset
 
 _BINS = 1024
+_AGES = np.geomspace(1e-4, 1e4, 8000)  # in days
 
 
 class Survey(NamedTuple):
-    oldest_days: float
+    ages: np.ndarray  # the number of clicks in each of _AGES
     clicks: int  # this and the rest are of the history alone
     conversions: int
-    outcomes: np.ndarray  # [field, bucket mod _BINS, converted], of each field's own token
+    outcomes: np.ndarray  # [token, bucket mod _BINS, converted]
 
     @classmethod
     def of(cls, rows: Dataset, config: Config) -> "Survey":
-        fields, history_days = len(config.features.definition.tokens), config.history_days
+        tokens, history_days = len(config.features.definition.tokens), config.history_days
 
         def look(blocks: Iterable[Block], _: None) -> Survey:
-            oldest, labels, outcomes = 0.0, np.zeros(2, int), np.zeros((fields, 2 * _BINS), int)
+            ages, labels, outcomes = np.zeros(len(_AGES)), np.zeros(2, int), np.zeros((tokens, 2 * _BINS), int)
             for block in blocks:
-                oldest = max(oldest, block["elapsed_days"].max(initial=0))
+                ages += np.bincount(np.searchsorted(_AGES[:-1], block["elapsed_days"]), block["weight"] > 0, len(ages))
                 block = select(block, (block["elapsed_days"] <= history_days) & (block["weight"] > 0))
                 label = converted(block)
                 labels += np.bincount(label, minlength=2)
                 for counts, column in zip(outcomes, np.ascontiguousarray(block["buckets"].T), strict=True):
                     counts += np.bincount((column & (_BINS - 1)) * 2 + label, minlength=2 * _BINS)
-            return Survey(float(oldest), int(labels.sum()), int(labels[1]), outcomes.reshape(fields, _BINS, 2))
+            return Survey(ages, int(labels.sum()), int(labels[1]), outcomes.reshape(tokens, _BINS, 2))
 
         def merge(a: Survey, b: Survey) -> Survey:
-            oldest = max(a.oldest_days, b.oldest_days)
-            return Survey(oldest, a.clicks + b.clicks, a.conversions + b.conversions, a.outcomes + b.outcomes)
+            return Survey(a.ages + b.ages, a.clicks + b.clicks, a.conversions + b.conversions, a.outcomes + b.outcomes)
 
         return rows.aggregate(look, merge)
+
+    @property
+    def oldest_days(self) -> float:
+        """How far back the log goes. A few stray clicks from before it began don't count."""
+        older = np.cumsum(self.ages[::-1])
+        return float(_AGES[::-1][np.argmax(older >= min(max(older[-1] / 1000, 3), older[-1]))])
 
     def check(self, config: Config, as_of: int) -> None:
         period = f"from {times.show(max(as_of - times.span(config.history_days), 0))} to {times.show(as_of)}"

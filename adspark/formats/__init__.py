@@ -18,7 +18,7 @@ from adspark.formats.names import MissingColumnError, Part, align, unite
 from adspark.frames.columns import FILE, PROBLEM, UNPARSED, own
 from adspark.storage import Location
 
-__all__ = ["FORMATS", "MissingColumnError", "adopt", "read"]
+__all__ = ["FORMATS", "MissingColumnError", "adopt", "named_format", "read"]
 
 Reader = Callable[[list[Location], Table, Sequence[str]], list[Part]]
 
@@ -53,12 +53,17 @@ def adopt(frame: DataFrame, section: str, needed: Sequence[str], where: str | No
     return _filter(frame, where, section) if where else frame
 
 
+def named_format(spark: SparkSession, path: str) -> str | None:
+    return _by_name(files.find(spark, path)[0])
+
+
+def _by_name(file: Location) -> str | None:
+    suffixes = reversed(file.name.lower().split(".")[1:])
+    return next((name for suffix in suffixes for name, (_, endings) in FORMATS.items() if suffix in endings), None)
+
+
 def _format_of(found: list[Location], section: str) -> str:
-    by_format = {}
-    for file in found:
-        suffixes = reversed(file.name.lower().split(".")[1:])
-        known = (name for suffix in suffixes for name, (_, endings) in FORMATS.items() if suffix in endings)
-        by_format[next(known, None)] = file
+    by_format = {_by_name(file): file for file in found}
     if None in by_format or len(by_format) > 1:
         names = " and ".join(str(file) for file in by_format.values())
         raise InputError(

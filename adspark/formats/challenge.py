@@ -42,9 +42,7 @@ def read(found: list[Location], non_click_weight: float, encoding: str) -> DataF
         {"head": F.substring_index(line, "|f", 1), TOKENS: F.substring_index(line, "|f", -1)}
     )
     displayed = head.contains("|")
-    label, inverse = (
-        F.when(displayed, values.try_cast(F.regexp_extract(head, _LABELLED, k), "double")) for k in (1, 2)
-    )
+    label, inverse = (F.when(displayed, values.to_double(F.regexp_extract(head, _LABELLED, k))) for k in (1, 2))
     frame = frame.withColumns(
         {
             SET: F.btrim(F.substring_index(head, "|", 1), F.lit(" \t\ufeff")),
@@ -85,7 +83,7 @@ def read_predictions(found: list[Location]) -> DataFrame:
         F.explode(F.split(F.regexp_extract(line, r"^[^;]*;(.*?)[,\s]*\z", 1), ",")).alias("cell"),
     )
     cell = F.split("cell", ":", 2)
-    score = values.try_cast(F.get(cell, 1), "double")
+    score = values.to_double(F.get(cell, 1))
     position = values.try_cast(cell[0], "int")
     return cells.select(SET, position.alias("position"), F.when(F.abs(score) < 1e300, score).alias("score"))
 

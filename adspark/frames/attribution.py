@@ -5,7 +5,21 @@ from pyspark.sql import functions as F
 
 from adspark import times
 from adspark.frames import columns
-from adspark.frames.columns import ADVERTISER, CONTENT, DELAY, ID, PREFIX, PROBLEM, ROW, SEEN, SIDE, STATUS, TIME, USER
+from adspark.frames.columns import (
+    ADVERTISER,
+    CONTENT,
+    DELAY,
+    EVENT_DELAY,
+    ID,
+    PREFIX,
+    PROBLEM,
+    ROW,
+    SEEN,
+    SIDE,
+    STATUS,
+    TIME,
+    USER,
+)
 
 _LEFT_OUT = ("duplicate", "anonymous", "invalid", "after_as_of")
 STATUSES = {
@@ -34,9 +48,10 @@ def attribute(events: DataFrame, as_of: int, window_days: float, has_ids: bool =
             history.rowsBetween(Window.unboundedPreceding, 0)
         ),
         f"{PREFIX}delay_to_next": F.lead(F.when(~is_click, time)).over(history) - time,
+        f"{PREFIX}wait_for_next": F.lead(SEEN).over(history) - time,
         f"{PREFIX}follows_click": F.lag(is_click).over(history),
     }
-    last_click, delay, follows_click = map(F.col, neighbours)
+    last_click, delay, wait, follows_click = map(F.col, neighbours)
     window = times.span(window_days)
     outcome = (
         F.when(is_click, "kept")
@@ -45,7 +60,12 @@ def attribute(events: DataFrame, as_of: int, window_days: float, has_ids: bool =
         .when(follows_click, "attributed")
         .otherwise("repeat")
     )
-    labels = {STATUS: F.coalesce(STATUS, outcome), DELAY: F.when(counts & is_click & (delay <= window), delay)}
+    converted = counts & is_click & (delay <= window)
+    labels = {
+        STATUS: F.coalesce(STATUS, outcome),
+        EVENT_DELAY: F.when(converted, delay),
+        DELAY: F.when(converted, F.least(wait, F.lit(window))),
+    }
     return events.withColumns(neighbours).withColumns(labels).drop(*neighbours)
 
 
@@ -63,7 +83,7 @@ def labelled(clicks: DataFrame, as_of: int) -> DataFrame:
     return columns.own_beside(
         clicks,
         converted=F.col(DELAY).isNotNull(),
-        delay_days=F.col(DELAY) / times.DAY,
+        delay_days=F.col(EVENT_DELAY) / times.DAY,
         elapsed_days=(as_of - F.col(TIME)) / times.DAY,
     )
 

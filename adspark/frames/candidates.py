@@ -7,7 +7,7 @@ from pyspark.sql import types as T
 from adspark.config.placement import Input
 from adspark.errors import InputError
 from adspark.frames import columns, conventions, values
-from adspark.frames.columns import CLICKED, DISPLAYED, INVERSE_PROPENSITY, PROBLEM, SET, TOKENS, WEIGHT, col
+from adspark.frames.columns import CLICKED, CONTENT, DISPLAYED, INVERSE_PROPENSITY, PROBLEM, SET, TOKENS, WEIGHT, col
 from adspark.frames.features import with_buckets
 from adspark.serving.placement import Encoding
 
@@ -21,7 +21,7 @@ def from_table(raw: DataFrame, source: Input, encoding: Encoding, labelled: bool
     weight_name = source.weight or ("weight" if "weight" in raw.columns else None)
     numbers = [*encoding.columns.numeric, *filter(None, [source.propensity, weight_name] if labelled else [])]
     decimal = source.decimal or conventions.settle(raw, "input", [], numbers)[1]
-    frame = with_buckets(raw, encoding.columns, decimal).drop(columns.CONTENT)
+    frame = with_buckets(raw, encoding.columns, decimal)
     frame = frame.withColumns({SET: values.identifier(raw, source.set), TOKENS: _tokens(raw, encoding.tokens)})
     problems = [
         (F.col(SET).isNull(), f"'{source.set}' is empty"),
@@ -81,7 +81,8 @@ def summarise_sets(rows: DataFrame, labelled: bool) -> DataFrame:
     if labelled:
         faults.append(F.when(shown == 0, "it has no displayed candidate with a label and a propensity"))
     outcome = (
-        F.max(F.when(F.col(DISPLAYED), F.col(name))).alias(name) for name in (CLICKED, WEIGHT, INVERSE_PROPENSITY)
+        F.max(F.when(F.col(DISPLAYED), F.col(name))).alias(name)
+        for name in (CLICKED, WEIGHT, INVERSE_PROPENSITY, CONTENT)
     )
     return rows.groupBy(SET).agg(F.coalesce(*faults).alias(PROBLEM), size.alias("size"), *outcome)
 
@@ -91,6 +92,12 @@ def is_held_out() -> Column:
     return F.pmod(F.coalesce(values.try_cast(F.col(SET), "long"), F.xxhash64(SET)), F.lit(4)) == 3
 
 
-def fingerprint() -> Column:
-    """Tells a set of this log from a set of another that happens to have its id."""
-    return F.xxhash64(SET, CLICKED, F.round(F.log(INVERSE_PROPENSITY), 4))
+def is_for_tuning() -> Column:
+    return F.pmod(F.xxhash64(SET, F.lit("tune")), F.lit(2)) == 0
+
+
+def with_content(rows: DataFrame) -> DataFrame:
+    """A hash of the displayed candidate, which tells a set from one in another log that happens to have its id."""
+    hashed_columns = [CONTENT] if CONTENT in rows.columns else []
+    parts = SET, CLICKED, F.round(F.log(INVERSE_PROPENSITY), 4), F.trim(TOKENS), *hashed_columns
+    return rows.withColumn(CONTENT, F.when(F.col(DISPLAYED), F.xxhash64(*parts)))

@@ -5,6 +5,7 @@ from typing import TypeVar
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from adspark import times
 from adspark.config.conversion import Clicks, Log
 from adspark.frames import columns, conventions, timestamps, values
 from adspark.frames.columns import ADVERTISER, CAMPAIGN, CONTENT, ID, PREFIX, SEEN, SIDE, TIME, USER, WEIGHT
@@ -52,7 +53,7 @@ def split_joined(frame: DataFrame, log: Clicks) -> DataFrame:
     frame = _with_time(frame, log, "clicks", log.conversion_time, _CONVERSION_TIME, required=has_conversion)
     user = F.coalesce(F.concat(F.lit("id "), ID), F.concat(F.lit("row "), F.monotonically_increasing_id()))
     both = F.when(has_conversion, F.array(F.lit("clicks"), F.lit("conversions"))).otherwise(F.array(F.lit("clicks")))
-    frame = frame.withColumns({USER: user, ADVERTISER: F.lit("")}).withColumn(SIDE, F.explode(both))
+    frame = frame.withColumn(USER, user).withColumn(SIDE, F.explode(both))
     is_click = F.col(SIDE) == "clicks"
     return frame.withColumns(
         {
@@ -80,7 +81,7 @@ def _typed(raw: DataFrame, log: Log, side: str, since: int) -> DataFrame:
             ID: values.identifier(frame, log.id) if log.id else nobody,
         }
     )
-    frame = frame.withColumn(USER, F.when(F.btrim(USER, F.lit("0-")) != "", F.col(USER)))
+    frame = frame.withColumns({key: F.when(F.btrim(key, F.lit("0-")) != "", F.col(key)) for key in (USER, ID)})
     problems = [
         (values.has_lost_digits(frame, name), f"'{name}' has lost digits to rounding (export it as text)")
         for name in filter(None, (log.user, log.advertiser, log.id))
@@ -90,7 +91,9 @@ def _typed(raw: DataFrame, log: Log, side: str, since: int) -> DataFrame:
 
 def _with_time(frame: DataFrame, log: Log, side: str, name: str, to: str, required: Column | None = None) -> DataFrame:
     frame = frame.withColumn(to, timestamps.instant(frame, name, log.time_format, log.time_zone))
-    frame = frame.withColumn(to, F.when(timestamps.in_range(F.col(to)), F.col(to)))
+    is_conversion = to == _CONVERSION_TIME or (side, to) == ("conversions", TIME)
+    late = times.DAY - times.SECOND if log.end_of_day and is_conversion else 0
+    frame = frame.withColumn(to, F.when(timestamps.in_range(F.col(to)), F.col(to) + late))
     unread = F.col(to).isNull() if required is None else F.col(to).isNull() & required
     stated = f"as {log.time_format} (check {side}.time_format)" if log.time_format else f"(set {side}.time_format)"
     return columns.flag(

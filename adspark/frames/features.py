@@ -10,12 +10,13 @@ from adspark.serving.features import EDGE_NUDGE, LARGEST, Features
 
 def with_buckets(frame: DataFrame, features: Features, decimal: str | None = ".") -> DataFrame:
     """Adds BUCKETS, one for each token, and CONTENT, a hash of all the fields. Flags unreadable numbers."""
+    hint = "" if decimal else " (or `decimal` must say whether 1.234 is a fraction)"
     work = {name: f"{PREFIX}field_{index}" for index, name in enumerate(features.fields)}
     frame = frame.withColumns({work[name]: values.number(frame, name, decimal) for name in features.numeric})
     frame = columns.flag(
         frame,
         [
-            (F.col(work[name]).isNull() & ~values.is_blank(frame, name), f"'{name}' is not a number")
+            (F.col(work[name]).isNull() & ~values.is_blank(frame, name), f"'{name}' is not a number{hint}")
             for name in features.numeric
         ],
     )

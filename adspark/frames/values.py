@@ -28,6 +28,12 @@ def try_cast(value: Column, sql_type: str) -> Column:
     return cast_type(Any, Column)(jvm.org.apache.spark.sql.Column(cast.withNewChildren(child)))
 
 
+def to_double(value: Column) -> Column:
+    """Of text. Java alone would take `7d`, which is more likely a week, and `7f` for numbers."""
+    has_suffix = F.right(F.rtrim(value), F.lit(1)).isin(*"dDfF") & ~F.lower(value).contains("inf")
+    return F.when(~has_suffix, try_cast(value, "double"))
+
+
 def type_of(frame: DataFrame, name: str) -> T.DataType:
     return frame.schema[name].dataType
 
@@ -75,7 +81,7 @@ def is_blank(frame: DataFrame, name: str) -> Column:
 
 
 def number(frame: DataFrame, name: str, decimal: str | None) -> Column:
-    """Null if missing or unreadable. With no decimal mark known, 1,234 is unreadable."""
+    """Null if missing or unreadable. With no decimal mark known, 1,234 and 1.234 are unreadable."""
     value, kind = col(name), type_of(frame, name)
     if isinstance(kind, T.StringType):
         bare = F.translate(F.regexp_replace(value, _DECORATION, ""), "\u2212", "-")
@@ -84,8 +90,9 @@ def number(frame: DataFrame, name: str, decimal: str | None) -> Column:
         if decimal == ",":
             value = try_cast(comma, "double")
         else:
+            plain = to_double(value if decimal else F.when(~value.contains("."), value))
             respelt = dot if decimal else F.when(~bare.rlike(AMBIGUOUS_NUMBER), F.coalesce(dot, comma))
-            value = F.coalesce(try_cast(value, "double"), try_cast(respelt, "double"))
+            value = F.coalesce(plain, to_double(respelt))
     elif isinstance(kind, T.NumericType | T.BooleanType | T.NullType):
         value = _double(value, kind)
     else:

@@ -12,7 +12,7 @@ A = np.ndarray
 U = np.uint64
 _P1, _P2, _P3 = U(0x9E3779B185EBCA87), U(0xC2B2AE3D27D4EB4F), U(0x165667B19E3779F9)
 _P4, _P5 = U(0x85EBCA77C2B2AE63), U(0x27D4EB2F165667C5)
-_SPACE, _COLON, _ZERO, _NINE = b" :09"
+_SPACE, _COLON, _ZERO, _NINE, _PLUS, _MINUS, _DOT, _E = b" :09+-.e"
 
 SOUND, MALFORMED, TOO_MANY = range(3)
 
@@ -67,15 +67,27 @@ def _xxh64(data: A, at: int, end: int, seed: U) -> U:
 
 
 @_helper
+def _past_digits(data: A, at: int, end: int) -> int:
+    while at < end and _ZERO <= data[at] <= _NINE:
+        at += 1
+    return at
+
+
+@_helper
 def _is_numeric(data: A, at: int, colon: int, end: int) -> bool:
     """The challenge's form: digits, a colon, and a decimal number."""
-    digits = 0
-    for k in range(at, end):
-        if _ZERO <= data[k] <= _NINE:
-            digits += k > colon
-        elif k < colon or (k > colon and data[k] not in (43, 45, 46, 69, 101)):  # + - . E e
-            return False
-    return colon > at and digits > 0
+    if colon == at or colon + 1 >= end or _past_digits(data, at, end) != colon:
+        return False
+    first = colon + 1 + (data[colon + 1] == _PLUS or data[colon + 1] == _MINUS)
+    at = _past_digits(data, first, end)
+    has_dot = at < end and data[at] == _DOT
+    at = _past_digits(data, at + has_dot, end)
+    if at - first == has_dot:
+        return False
+    if at + 1 < end and data[at] | 32 == _E:
+        first = at + 1 + (data[at + 1] == _PLUS or data[at + 1] == _MINUS)
+        return first < _past_digits(data, first, end) == end
+    return at == end
 
 
 @_helper

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from adspark import storage
 from adspark.cluster.blocks import on_disk
-from adspark.cluster.candidates import hashed, over_sets
+from adspark.cluster.candidates import over_sets
 from adspark.config.placement import Config
 from adspark.errors import InputError
 from adspark.formats import challenge, files
@@ -20,7 +20,7 @@ from adspark.frames.off_policy import Policy
 from adspark.maths import policy
 from adspark.maths.dataset import Block
 from adspark.placement import rank
-from adspark.placement.log import P_CLICK, P_SAMPLED, PREFERENCE, Checked, Log, unseen
+from adspark.placement.log import P_CLICK, P_SAMPLED, PREFERENCE, Checked, Log, require_whole_sets, unseen
 from adspark.report import placement as report
 from adspark.serving.placement import PlacementModel
 
@@ -51,8 +51,7 @@ def run(
 
 def of_model(source: Log, model: PlacementModel, clip: float, all_sets: bool = False) -> dict[str, Any]:
     with source.checked(source.scored(model)) as checked:
-        held_out = None if all_sets else unseen(checked, model)
-        checked = held_out or checked
+        checked = checked if all_sets else unseen(checked, model)
         shown = checked.rows.where(F.col(DISPLAYED))
         y, p = F.col(CLICKED).cast("double"), F.when(F.col(CLICKED), F.col(P_SAMPLED)).otherwise(1 - F.col(P_SAMPLED))
         predicted, actual = (F.sum(F.col(WEIGHT) * value) for value in (F.col(P_CLICK), y))
@@ -60,7 +59,7 @@ def of_model(source: Log, model: PlacementModel, clip: float, all_sets: bool = F
             F.avg(-F.log(F.greatest(p, F.lit(1e-15)))), F.try_divide(predicted, actual)
         ).collect()[0]
         measured = _measure(source, checked, displayed_chances(checked.rows, model), clip)
-    return measured | {"held_out_only": held_out is not None, "sampled_log_loss": loss, "calibration": calibration}
+    return measured | {"held_out_only": checked.is_partial, "sampled_log_loss": loss, "calibration": calibration}
 
 
 def displayed_chances(scored: DataFrame, model: PlacementModel) -> DataFrame:
@@ -86,14 +85,8 @@ def _terms(chances: Callable[[Block, np.ndarray], np.ndarray], sets: Block, star
 
 def _measure(source: Log, checked: Checked, sets: DataFrame, clip: float) -> dict[str, Any]:
     propensity = F.col(WEIGHT) / F.col(INVERSE_PROPENSITY)
-    count, clicks, cut = checked.sets.agg(
-        F.count("*"), F.count_if(CLICKED), F.count_if((F.col("size") == 1) & (propensity < 1 - 1e-6))
-    ).collect()[0]
-    if cut > max(count / 2, 1):
-        raise InputError(
-            f"{cut:,} of {count:,} sets hold only the displayed candidate, though its propensity is below 1. A policy "
-            "can be judged only on whole sets: give a log with all the candidates."
-        )
+    require_whole_sets(checked)
+    count, clicks = checked.sets.agg(F.count("*"), F.count_if(CLICKED)).collect()[0]
     policies = {
         "policy": Policy(F.col("chance"), F.col("direct")),
         "logging": Policy(propensity, F.col(P_CLICK)),
@@ -109,7 +102,7 @@ def _of_file(source: Log, path: str, clip: float) -> dict[str, Any]:
     if not source.is_challenge:
         raise InputError("--predictions numbers candidates by their lines, so it needs challenge input. Give --model.")
     given = challenge.read_predictions(files.find(source.rows.sparkSession, path))
-    with source.checked(hashed(source.rows, source.encoding, True, wanted=F.lit(False))) as checked:
+    with source.checked(source.hashed(wanted=F.lit(False))) as checked:
         position = F.row_number().over(Window.partitionBy(SET).orderBy(PLACE, LINE)) - 1
         logged = checked.rows.select(*_OUTCOME, position.alias("position"))
         if checked.left_out:

@@ -11,7 +11,7 @@ from adspark.frames import off_policy
 from adspark.frames.columns import INVERSE_PROPENSITY, SET, WEIGHT
 from adspark.frames.off_policy import Policy
 from adspark.placement.evaluate import displayed_chances
-from adspark.placement.log import P_CLICK, Log, unseen
+from adspark.placement.log import P_CLICK, Log, require_whole_sets, unseen
 from adspark.serving.placement import PlacementModel
 
 
@@ -24,7 +24,8 @@ def objections(
         def chances(of: PlacementModel) -> DataFrame:
             source = Log.read(spark, config, path, of).narrow()
             checked = stack.enter_context(source.checked(source.scored(of)))
-            return displayed_chances((unseen(checked, of) or checked).rows, of)
+            require_whole_sets(checked)
+            return displayed_chances(unseen(checked, of).rows, of)
 
         sets, found = chances(model), []
         policies = {"new": F.col("chance"), "logging": F.col(WEIGHT) / F.col(INVERSE_PROPENSITY)}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from adspark import formats
@@ -19,7 +19,7 @@ from adspark.config.placement import Config, Input
 from adspark.errors import InputError
 from adspark.formats import challenge, files
 from adspark.frames import candidates, columns
-from adspark.frames.columns import FILE, PROBLEM, SET
+from adspark.frames.columns import CONTENT, FILE, INVERSE_PROPENSITY, PROBLEM, SET, WEIGHT
 from adspark.maths import policy, tokens
 from adspark.maths.dataset import Block
 from adspark.serving.artifact import Artifact
@@ -29,6 +29,7 @@ from adspark.storage import Location
 log = logging.getLogger(__name__)
 
 COLUMN_KEYS = {"set", "displayed", "clicked", "propensity", "weight", "non_click_weight"}  # a model remembers these
+FINGERPRINTS = 2048
 PREFERENCE, P_CLICK, P_SAMPLED = (f"{columns.PREFIX}{name}" for name in ("preference", "p_click", "p_sampled"))
 
 
@@ -36,6 +37,10 @@ class Checked(NamedTuple):
     rows: DataFrame  # the candidates of sound sets
     sets: DataFrame
     left_out: int
+    is_partial: bool = False
+
+    def only(self, wanted: Column) -> "Checked":
+        return Checked(self.rows.where(wanted), self.sets.where(wanted), self.left_out, True)
 
 
 def read_model(spark: SparkSession, uri: str) -> PlacementModel:
@@ -79,7 +84,9 @@ class Log:
             return cls(rows, source, encoding, True, labelled)
         outcome = [source.displayed, source.clicked, source.propensity, source.weight] if labelled else []
         needed = [source.set, *filter(None, [*outcome, encoding.tokens]), *encoding.columns.fields]
-        raw = formats.read(spark, source, "input", needed, optional=["weight"] if labelled else [])
+        raw = formats.read(
+            spark, source, "input", needed, optional=["weight"] if labelled and not source.weight else []
+        )
         return cls(candidates.from_table(raw, source, encoding, labelled), source, encoding, False, labelled)
 
     @classmethod
@@ -98,7 +105,10 @@ class Log:
         """Candidates with their PREFERENCE and click probabilities, and a preference under each further shift."""
         outputs = [PREFERENCE, P_SAMPLED, P_CLICK, *(f"{PREFERENCE}_{k}" for k in range(len(shifts)))]
         shared = replace(model, training_state={}), shifts
-        return on_executors.hashed(self.rows, self.encoding, self.is_challenge, score=(_score, outputs, shared))
+        return self.hashed(score=(_score, outputs, shared))
+
+    def hashed(self, **options: Any) -> DataFrame:
+        return on_executors.hashed(candidates.with_content(self.rows), self.encoding, self.is_challenge, **options)
 
     @contextmanager
     def checked(self, rows: DataFrame) -> Iterator[Checked]:
@@ -125,22 +135,46 @@ class Log:
         log.warning("Left out: %s", account)
 
 
-def unseen(checked: Checked, model: PlacementModel) -> Checked | None:
-    """The sets held out from the model's training if this log is one that it learned from, and otherwise None."""
-    known = [(key,) for key in model.training_state["fingerprints"].tolist()]
-    keys = F.broadcast(checked.sets.sparkSession.createDataFrame(known, "key long"))
-    if checked.sets.join(keys, candidates.fingerprint() == F.col("key"), "left_semi").isEmpty():
-        return None
-    if not model.details["fit"]["holds_out"]:
+def fingerprints(sets: DataFrame) -> np.ndarray:
+    """A sample by which these sets can be recognised later."""
+    return np.array([row[0] for row in sets.select(CONTENT).orderBy(CONTENT).head(FINGERPRINTS)], np.int64)
+
+
+def unseen(checked: Checked, model: PlacementModel, for_tuning: bool = False) -> Checked:
+    """Without the sets that the model was trained on or, unless it is to be tuned again, tuned on."""
+
+    def recognises(sample: str) -> bool:
+        known = [(key,) for key in model.training_state.get(sample, np.zeros(0)).tolist()]
+        keys = checked.sets.sparkSession.createDataFrame(known, f"{CONTENT} long")
+        return bool(known) and not checked.sets.join(F.broadcast(keys), CONTENT, "left_semi").isEmpty()
+
+    if recognises("fingerprints"):
+        if not model.details["fit"]["holds_out"]:
+            raise InputError(
+                "The model was trained on this log and held none of it out, so any figure would flatter it. Give a "
+                "later log, or train with training.hold_out = true."
+            )
+        log.info("The model was trained on this log, so only the quarter held out (set id mod 4 = 3) is used.")
+        checked = checked.only(candidates.is_held_out())
+    if not for_tuning and recognises("tuning_fingerprints"):
+        log.info("The policy was tuned on half of these sets, so only the other half is used.")
+        checked = checked.only(~candidates.is_for_tuning())
+    if checked.sets.isEmpty():
+        raise InputError("The model has seen every set of this log. Give a later log.")
+    return checked
+
+
+def require_whole_sets(checked: Checked) -> None:
+    """Any policy is sure to choose the only candidate of a set, so one that has lost the others inflates IPS."""
+    is_cut = (F.col("size") == 1) & (F.col(INVERSE_PROPENSITY) > F.col(WEIGHT) * (1 + 1e-6))
+    count, cut, example = checked.sets.agg(
+        F.count("*"), F.count_if(is_cut), F.min(F.when(is_cut, F.col(SET)))
+    ).collect()[0]
+    if cut > max(count / 100, 1):
         raise InputError(
-            "The model was trained on this log and held none of it out, so any figure would flatter it. Give a later "
-            "log, or train with training.hold_out = true."
+            f"{cut:,} of {count:,} sets, such as {example:.80}, hold only the displayed candidate, though "
+            "its propensity is below 1. Only whole sets can judge a policy: give a log with all the candidates."
         )
-    log.info("The model was trained on this log, so only the quarter held out (set id mod 4 = 3) is used.")
-    held = candidates.is_held_out()
-    if checked.sets.where(held).isEmpty():
-        raise InputError("The model was trained on every set of this log. Give a later log.")
-    return Checked(checked.rows.where(held), checked.sets.where(held), checked.left_out)
 
 
 def _encoding(config: Config, is_challenge: bool) -> Encoding:

@@ -11,7 +11,6 @@ from pyspark.sql import functions as F
 
 from adspark import storage, times
 from adspark.cluster.blocks import cache_blocks, regroup, spread
-from adspark.cluster.candidates import hashed
 from adspark.config import base
 from adspark.config.placement import Config, Training
 from adspark.errors import InputError
@@ -19,12 +18,10 @@ from adspark.frames import candidates
 from adspark.frames.columns import BUCKETS, CLICKED, DISPLAYED, SET, WEIGHT
 from adspark.maths import ftrl
 from adspark.maths.dataset import Block
-from adspark.placement.log import COLUMN_KEYS, Log
+from adspark.placement.log import COLUMN_KEYS, FINGERPRINTS, Log, fingerprints
 from adspark.serving.placement import PlacementModel
 
 log = logging.getLogger(__name__)
-
-_FINGERPRINTS = 2048
 
 
 def run(
@@ -58,7 +55,7 @@ def fit(source: Log, config: Config, resume: PlacementModel | None = None, as_of
     settings = ftrl.Settings(**training.model_dump(exclude={"hold_out"}))
     used = ~candidates.is_held_out() if training.hold_out else F.lit(True)
     wanted = F.coalesce(F.col(DISPLAYED) & used, F.lit(False))
-    with source.checked(hashed(source.rows, source.encoding, source.is_challenge, wanted)) as checked:
+    with source.checked(source.hashed(wanted=wanted)) as checked:
         sets = checked.sets.where(used)
         classes = {row[0]: row[1:] for row in sets.groupBy(CLICKED).agg(F.count("*"), F.avg(WEIGHT)).collect()}
         if len(classes) < 2:
@@ -66,7 +63,7 @@ def fit(source: Log, config: Config, resume: PlacementModel | None = None, as_of
                 f"The sets to train on have no {'non-clicks' if True in classes else 'clicks'}. Give a longer log."
             )
         (clicks, click_weight), (others, other_weight) = classes[True], classes[False]
-        smallest = sets.select(candidates.fingerprint().alias("key")).orderBy("key").head(_FINGERPRINTS)
+        known = np.append(fingerprints(sets), known)[: 4 * FINGERPRINTS]
         log.info(
             "Training %d members on %s sets with %s clicks", settings.members, f"{clicks + others:,}", f"{clicks:,}"
         )
@@ -97,9 +94,8 @@ def fit(source: Log, config: Config, resume: PlacementModel | None = None, as_of
         },
         "tuning": None,
     }
-    fingerprints = np.append([row[0] for row in smallest], known)[: 4 * _FINGERPRINTS]
     offsets = {"calibration": calibration, "sampling": math.log(click_weight / other_weight)}
-    saved = {"state_buckets": state.buckets, "state": state.sums, "fingerprints": fingerprints}
+    saved = {"state_buckets": state.buckets, "state": state.sums, "fingerprints": known}
     return PlacementModel(source.encoding, ensemble, chosen, offsets, details, saved)
 
 

@@ -13,11 +13,11 @@ from adspark import storage
 from adspark.cluster.candidates import over_sets
 from adspark.config.placement import Config
 from adspark.errors import InputError
-from adspark.frames import off_policy
+from adspark.frames import candidates, off_policy
 from adspark.frames.columns import CLICKED, DISPLAYED, INVERSE_PROPENSITY, SET, WEIGHT
 from adspark.maths import policy
 from adspark.maths.dataset import Block
-from adspark.placement.log import PREFERENCE, Log, unseen
+from adspark.placement.log import PREFERENCE, Log, fingerprints, require_whole_sets, unseen
 from adspark.serving.placement import PlacementModel
 
 _SCALES = (0.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6)
@@ -39,9 +39,10 @@ def tune(source: Log, model: PlacementModel) -> PlacementModel:
     shifts = {f"{PREFERENCE}_{k}": shift for k, shift in enumerate(_SHIFTS)} | {PREFERENCE: model.policy["shift"]}
     before = PREFERENCE, model.policy["scale"], model.policy["bonus"]
     grid = [before, *itertools.product(list(shifts)[:-1], _SCALES, _BONUSES)]
-    tunes = F.pmod(F.xxhash64(SET, F.lit("tune")), F.lit(2)) == 0
+    tunes = candidates.is_for_tuning()
     with source.checked(source.scored(model, _SHIFTS)) as checked:
-        checked = unseen(checked, model) or checked
+        require_whole_sets(checked)
+        checked = unseen(checked, model, for_tuning=True)
         counts = checked.sets.agg(
             *(F.count_if(half & test) for half in (tunes, ~tunes) for test in (F.lit(True), F.col(CLICKED)))
         )
@@ -57,6 +58,7 @@ def tune(source: Log, model: PlacementModel) -> PlacementModel:
             name: off_policy.Policy(F.col(f"chance_{k}"), F.lit(0.0)) for k, name in enumerate(["after", "before"])
         }
         results = off_policy.measure(tested, policies, F.lit(0.0), 1.0, source.is_challenge)
+        seen = {} if best == before else {"tuning_fingerprints": fingerprints(checked.sets.where(tunes))}
     tuning: dict[str, Any] = {
         "before": model.policy,
         "tuning_sets": tuning_sets,
@@ -67,7 +69,9 @@ def tune(source: Log, model: PlacementModel) -> PlacementModel:
         "gain_ci99": results["before"]["lead_ci99"],
     }
     chosen = {"scale": best[1], "shift": shifts[best[0]], "bonus": best[2]}
-    return replace(model, policy=chosen, details=model.details | {"tuning": tuning})
+    return replace(
+        model, policy=chosen, details=model.details | {"tuning": tuning}, training_state=model.training_state | seen
+    )
 
 
 def _choose(clicked_sets: DataFrame, grid: list[Setting]) -> Setting:

@@ -148,3 +148,71 @@ def test_row_weights_count_as_repeats(spark):
     config = api.config(clicks=clicks | {"weight": "w"}, training={"method": "naive"})
     fitted = api.train(frame.selectExpr("*", "4 - 3 * bought as w"), None, config, "1970-02-10")
     assert fitted.predict({}) == pytest.approx(0.2, abs=0.002)
+
+
+def test_invalid_rows_are_a_share_of_the_rows_that_matter(spark):
+    frame, clicks = joined(spark, 2000, "id % 200 = 0")
+    unreadable = frame.selectExpr("at", "if(id % 400 = 0, 'soon', string(bought_at)) as bought_at")
+    with pytest.raises(InputError, match="5 of 10 conversions are invalid"):
+        api.attribute(unreadable, None, api.config(clicks=clicks), "1970-02-10")
+    recent = frame.selectExpr("*", "if(id < 1990, '3', 'many') as visits")
+    config = api.config(clicks=clicks, attribution={"window_days": 1}, features={"numeric": ["visits"]})
+    with pytest.raises(InputError, match="clicks are invalid"):
+        api.train(recent, None, config, "1970-02-10")
+
+
+def test_ids_are_each_advertisers_own_and_zero_is_no_id(spark):
+    rows = [("A", 1, 100, None), ("B", 1, 200, 300), ("B", 0, 400, None), ("B", 0, 500, 600)]
+    clicks = {
+        "time": "at",
+        "conversion_time": "bought_at",
+        "advertiser": "shop",
+        "id": "id",
+        "time_format": "epoch_seconds",
+    }
+    found = api.attribute(
+        spark.createDataFrame(rows, "shop string, id int, at int, bought_at int"), None, api.config(clicks=clicks), 1000
+    )
+    assert dict(found.select("at", "converted").collect()) == {100: False, 200: True, 400: False, 500: True}
+
+
+def test_conversions_with_dates_alone_are_refused_until_declared(spark):
+    frame, clicks = joined(spark, 1003, "id % 10 = 1")
+    frame = frame.selectExpr("at", "date(timestamp_seconds(bought_at)) as bought_at")
+    with pytest.raises(InputError, match=r"clicks\.end_of_day"):
+        api.attribute(frame, None, api.config(clicks=clicks), "1970-02-10")
+    assert (
+        api.attribute(frame, None, api.config(clicks=clicks | {"end_of_day": True}), "1970-02-10")
+        .where("converted")
+        .count()
+        == 101
+    )
+
+
+def test_a_stray_old_click_is_not_a_window_of_history(spark):
+    frame, clicks = joined(spark, 2000, "id % 5 = 0")
+    with pytest.raises(InputError, match=r"needs 30 days.*has 10\.0"):
+        api.train(frame.where("id = 0 or id >= 1499"), None, api.config(clicks=clicks), "1970-02-10")
+
+
+def test_conversions_that_are_loaded_late_are_no_hole_and_do_not_lower_the_rate(spark):
+    frame, clicks = joined(spark, 20_000, "id % 5 = 0")
+    conversions = frame.where("bought = 1").selectExpr("id", "at", "at + 5 * 86400 as loaded")
+    keys = {"time": "at", "user": "id", "time_format": clicks["time_format"]}
+    fitted = api.train(
+        frame, conversions, api.config(clicks=keys, conversions=keys | {"received": "loaded"}), "1970-02-10"
+    )
+    assert fitted.predict({}) == pytest.approx(0.2, rel=0.03)
+
+
+def test_nested_and_dotted_columns_pass_through_predict(spark, logs, model):
+    clicks = (
+        spark.read.parquet(str(logs / "clicks")).limit(3).selectExpr("*", "struct(country) as geo", "1 as `Avg. CPC`")
+    )
+    scored = api.predict(clicks, load(model)).toPandas()
+    assert list(scored.columns[-3:]) == ["geo.country", "Avg. CPC", "p_conversion"] and len(scored) == 3
+
+
+def test_a_monitor_with_nothing_to_check_says_so(cli, logs, model, tmp_path):
+    arguments = ["--config", logs / "config.toml", "--model", model, "--as-of", "2026-01-01", "--out", tmp_path]
+    assert "no clicks" in cli("monitor", *arguments, status=3).err

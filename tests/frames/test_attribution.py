@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from adspark import api, times
 from adspark.frames import attribution
-from adspark.frames.columns import ADVERTISER, CONTENT, DELAY, ID, PROBLEM, SEEN, SIDE, STATUS, TIME, USER
+from adspark.frames.columns import ADVERTISER, CONTENT, EVENT_DELAY, ID, PROBLEM, SEEN, SIDE, STATUS, TIME, USER
 from tests.helpers import read_json
 
 AS_OF, WINDOW = 10, 3
@@ -59,7 +59,7 @@ def test_attribution_equals_a_brute_force_loop(spark, logs_drawn, partitions):
     events = [(*e, number) for number, e in enumerate(flat)]
     frame = spark.createDataFrame(events, SCHEMA).withColumns({name: F.col(name) * times.DAY for name in (TIME, SEEN)})
     frame = frame.withColumn(PROBLEM, F.lit(None).cast("string")).repartition(partitions)
-    found = attribution.attribute(frame, AS_OF * times.DAY, WINDOW).select(CONTENT, STATUS, DELAY).collect()
+    found = attribution.attribute(frame, AS_OF * times.DAY, WINDOW).select(CONTENT, STATUS, EVENT_DELAY).collect()
     assert {number: (status, delay) for number, status, delay in found} == brute_force(events)
 
 

@@ -108,8 +108,13 @@ def test_what_is_ambiguous_names_the_key_to_set(spark):
         conventions.settle(column(spark, ["1,234", "12"]), "clicks", [], ["x"])
 
 
+def test_with_no_mark_settled_an_ambiguous_number_is_unreadable(spark):
+    frame = column(spark, ["12", "1.25", "1.250", "1,250"])
+    assert [row[0] for row in frame.select(values.number(frame, "x", None)).collect()] == [12, 1.25, None, None]
+
+
 def test_decimal_commas_are_settled_and_read(spark):
-    frame = column(spark, ["1,5", "1,234", "1.234,5", "2 000", "−3", "x"])
+    frame = column(spark, ["1,5", "1,234", "1.234,5", "2 000", "−3", "7d"])
     assert conventions.settle(frame, "clicks", [], ["x"]) == (None, ",")
     assert [row[0] for row in frame.select(values.number(frame, "x", ",")).collect()] == [
         1.5,

@@ -109,11 +109,10 @@ def test_tuning_mends_a_timid_policy_and_the_gate_refuses_that_policy(cli, world
     tuning = load(tmp_path / "tuned").details["tuning"]
     assert tuning["tuning_sets"] + tuning["test_sets"] == 5000
     assert tuning["gain"] == pytest.approx(tuning["ips_after"] - tuning["ips_before"]) and tuning["gain"] > 0
-    cli("publish", *log, "--model", tmp_path / "tuned", "--registry", tmp_path / "registry")
-    assert (
-        "IPS is below"
-        in cli("publish", *log, "--model", tmp_path / "uniform", "--registry", tmp_path / "registry", status=3).err
-    )
+    registry = ["--registry", tmp_path / "registry"]
+    cli("publish", "--model", tmp_path / "tuned", *registry, "--force")
+    refusal = cli("publish", *log, "--model", tmp_path / "uniform", *registry, status=3).err
+    assert "IPS is below" in refusal and "tuned on half of these sets" in refusal
     assert load(tmp_path / "registry").details["tuning"] == tuning
 
 
@@ -133,6 +132,14 @@ def test_a_model_that_scores_all_alike_is_the_uniform_policy(cli, world, tmp_pat
     measured = read_json(tmp_path / "e/metrics.json")
     assert measured["ips"] == pytest.approx(measured["policies"]["uniform"]["ips"])
     assert "can't tell the policy from the uniform policy" in measured["verdict"][1]
+
+
+def test_sets_that_have_lost_their_other_candidates_are_refused(cli, world, tmp_path):
+    (tmp_path / "log.txt").write_text(
+        "\n".join(line for line in lines_of(world, 100) if "|l" in line or line[0] != "7")
+    )
+    arguments = ["--input", tmp_path / "log.txt", "--model", world / "model", "--out", tmp_path / "t"]
+    assert "11 of 100 sets, such as 7," in cli("placement", "tune", *arguments, status=2).err
 
 
 def test_a_log_too_small_for_any_weight_saves_nothing(cli, world, tmp_path):

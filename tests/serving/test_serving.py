@@ -42,7 +42,8 @@ def test_a_stored_policy_still_ranks_the_same_in_any_order():
 
 def test_serving_and_explain_import_no_spark():
     arguments = ["adspark", "explain", "--model", str(STORED / "registry"), "--row", json.dumps(CLICK)]
-    code = f"import sys; sys.modules.update(pyspark=None, py4j=None, numba=None); sys.argv = {arguments}; import adspark.__main__"
+    code = f"import sys; sys.modules.update(pyspark=None, py4j=None, numba=None); sys.argv = {arguments}"
+    code += "; import adspark.__main__"
     printed = subprocess.run([sys.executable, "-c", code], env={}, capture_output=True, text=True, check=True).stdout
     assert "device=phone" in printed and f"{EXPECTED['p_conversion']['registry']:.6f}" in printed
 
