@@ -50,7 +50,7 @@ def main(path: str) -> None:
         right.errorbar(days, median[:, k], [(median - low)[:, k], (high - median)[:, k]], capsize=3, label=name)
     right.axhline(RATE, color="grey", linestyle=":", label="truth")
     right.set(xlabel="Days of data", ylabel="Estimated rate", ylim=(0, 0.2))
-    right.set_title("A new campaign: median and quartiles of 100 runs", loc="left")
+    right.set_title("A new campaign: quartiles of 100 runs", loc="left")
     right.legend(frameon=False)
     figure.savefig(path, dpi=90)
     print(f"After two days: delayed feedback {median[1, 0]:.3f}, naive {median[1, 1]:.3f}, truth {RATE}. See {path}")

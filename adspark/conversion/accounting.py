@@ -63,6 +63,8 @@ class Counts:
         first, last = min(self.hourly["clicks"], default=None), end // times.HOUR
         if first is None or first >= last:
             return
+        if (config.conversions or config.clicks).received:  # nothing is due before the first load
+            first = min(max(first, min(self.hourly["conversions"], default=first)), last - 1)
         hours = np.arange(first - first % 24, last + -last % 24)
         clicks, conversions = (
             np.where((hours > first) & (hours < last), [self.hourly[side][hour] for hour in hours.tolist()], np.nan)

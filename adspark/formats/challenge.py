@@ -38,9 +38,9 @@ def recognises(file: Location, encoding: str) -> bool:
 def read(found: list[Location], non_click_weight: float, encoding: str) -> DataFrame:
     """`|p` is the inverse of the propensity, and on a non-click it is already multiplied by the sampling weight."""
     line, head = F.col("line"), F.col("head")
-    frame = _lines(found, encoding).withColumns(
-        {"head": F.substring_index(line, "|f", 1), TOKENS: F.substring_index(line, "|f", -1)}
-    )
+    frame = _lines(found, encoding).withColumn("head", F.substring_index(line, "|f", 1))
+    # As bytes, because cutting text at a position walks it a character at a time.
+    frame = frame.withColumn(TOKENS, F.substr(line.cast("binary"), F.octet_length(head) + 3).cast("string"))
     displayed = head.contains("|")
     label, inverse = (F.when(displayed, values.to_double(F.regexp_extract(head, _LABELLED, k))) for k in (1, 2))
     frame = frame.withColumns(
@@ -53,11 +53,11 @@ def read(found: list[Location], non_click_weight: float, encoding: str) -> DataF
     )
     clicked = F.col("label") == _CLICK
     frame = frame.withColumns({CLICKED: clicked, WEIGHT: F.when(clicked, 1.0).when(displayed, non_click_weight)})
-    one_marker = F.octet_length(head) + 2 + F.octet_length(TOKENS) == F.octet_length(line)
+    has_features = F.octet_length(head) < F.octet_length(line)
     possible = F.col(INVERSE_PROPENSITY).between(F.col(WEIGHT) * (1 - 1e-6), 1e100)
     problems = [
         (
-            ~one_marker | (F.col(SET) == "") | F.col(SET).contains(" "),
+            ~has_features | (F.col(SET) == "") | F.col(SET).contains(" "),
             "a line is not `id [|l label |p number] |f features`",
         ),
         (
@@ -113,5 +113,6 @@ def _lines(found: list[Location], encoding: str) -> DataFrame:
         F.col("_metadata.file_block_start").alias("start"),
         F.monotonically_increasing_id().alias(LINE),
     )
-    lines = lines.where(F.btrim("line", F.lit(" \t\ufeff")) != "").join(F.broadcast(numbered), FILE, "inner")
+    lines = lines.where(F.col("line").contains("|") | (F.btrim("line", F.lit(" \t\ufeff")) != ""))
+    lines = lines.join(F.broadcast(numbered), FILE, "inner")
     return lines.select("line", FILE, (F.col("base") + F.col("start")).alias(PLACE), LINE)

@@ -99,5 +99,5 @@ def is_for_tuning() -> Column:
 def with_content(rows: DataFrame) -> DataFrame:
     """A hash of the displayed candidate, which tells a set from one in another log that happens to have its id."""
     hashed_columns = [CONTENT] if CONTENT in rows.columns else []
-    parts = SET, CLICKED, F.round(F.log(INVERSE_PROPENSITY), 4), F.trim(TOKENS), *hashed_columns
-    return rows.withColumn(CONTENT, F.when(F.col(DISPLAYED), F.xxhash64(*parts)))
+    content = F.xxhash64(SET, CLICKED, F.round(F.log(INVERSE_PROPENSITY), 4), F.trim(TOKENS), *hashed_columns)
+    return rows.withColumn(CONTENT, F.when(F.col(DISPLAYED), content))

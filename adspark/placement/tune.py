@@ -78,8 +78,8 @@ def _choose(clicked_sets: DataFrame, grid: list[Setting]) -> Setting:
     """The largest gain in IPS over the first setting, less two standard errors: a few lucky clicks change nothing."""
     chances = F.posexplode(F.array(*(f"chance_{k}" for k in range(len(grid))))).alias("setting", "chance")
     gain = (F.col("chance") - F.col("chance_0")) * F.col(INVERSE_PROPENSITY)
-    bounds = _chances(clicked_sets, grid).select("chance_0", INVERSE_PROPENSITY, chances).groupBy("setting")
-    bounds = bounds.agg((F.sum(gain) - 2 * F.sqrt(F.sum(gain * gain))).alias("bound"))
+    each = _chances(clicked_sets, grid).select("chance_0", INVERSE_PROPENSITY, chances)
+    bounds = each.groupBy("setting").agg((F.sum(gain) - 2 * F.sqrt(F.sum(gain * gain))).alias("bound"))
     return grid[bounds.orderBy(F.desc("bound"), "setting").head(1)[0].setting]
 
 

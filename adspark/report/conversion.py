@@ -120,6 +120,7 @@ def _gaps(cells: Metrics) -> str | None:
     values, errors = ([cell[key] for cell in cells.values()] for key in ("gap_closed", "gap_closed_ci95"))
     axes.barh(list(cells), values, 0.6, xerr=errors, color=COLOURS[0], ecolor="#24292f")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_xlim(max(axes.get_xlim()[0], -1), max(min(axes.get_xlim()[1], 2), 1))
     return image(axes)
 
 

@@ -115,7 +115,7 @@ def test_the_monitor_passes_healthy_logs_and_catches_a_corrupted_feature(cli, lo
 
 def joined(spark, rows, converts):
     """Clicks spread over 40 days, of which those picked by `converts` convert at once."""
-    frame = spark.range(rows).selectExpr("id", f"id * {40 * 86400 / max(rows, 1)} as at")
+    frame = spark.range(rows).selectExpr("id", f"60 + bigint(id * {40 * 86400 / max(rows, 1)}) as at")
     frame = frame.selectExpr("*", f"if({converts}, at, null) as bought_at", f"cast({converts} as int) as bought")
     clicks = {"time": "at", "conversion_time": "bought_at", "time_format": "epoch_seconds"}
     return frame, clicks

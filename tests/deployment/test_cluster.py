@@ -45,11 +45,15 @@ def submit_and_kill_an_executor(job, arguments, moment, folder):
     for line in process.stdout:
         lines.append(line)
         if moment in line and not killed:
-            executors = [child for child in process.children() if any("ExecutorBackend" in w for w in child.cmdline())]
-            kill_tree(executors[0])
+            kill_tree(next(filter(is_executor, process.children())))
             killed = True
     assert process.wait() == 0 and killed, "".join(lines[-60:])
     assert any("Lost executor" in line for line in lines)
+
+
+def is_executor(process):
+    with suppress(psutil.NoSuchProcess):
+        return any("ExecutorBackend" in word for word in process.cmdline())
 
 
 def kill_tree(process):
