@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv --quiet
 
-.PHONY: install demo lint test test-all test-packages benchmarks dist clean
+.PHONY: install demo lint test test-all test-release benchmarks dist clean
 
 install: .venv/installed
 
@@ -23,13 +23,13 @@ lint: install
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile
 
-# Also spark-submit, a cluster, Airflow, and Spark 3.5.
-test-all: test .venv/airflow/installed .venv/spark35/installed dist/adspark.zip
-	$(BIN)/pytest -n 2 -m slow
+# Also Airflow with spark-submit, Spark 3.5, viewfs, and killed jobs.
+test-all: test .venv/airflow/installed .venv/spark35/installed
+	$(BIN)/pytest -n 2 --dist loadgroup -m slow
 
-# Before a release: the wheel and the committed source, each installed afresh.
-test-packages: dist/adspark.zip
-	$(BIN)/pytest -n 2 -m packages
+# Before a release: a cluster that loses an executor, and the wheel and the committed source, each installed afresh.
+test-release: dist/adspark.zip
+	$(BIN)/pytest -n 2 -m release
 
 # Airflow's Spark provider brings pyspark-client, which would overwrite pyspark.
 .venv/airflow/installed: .venv/installed
@@ -39,7 +39,7 @@ test-packages: dist/adspark.zip
 
 .venv/spark35/installed: .venv/installed
 	$(UV) venv --clear --python $(BIN)/python .venv/spark35
-	$(UV) pip install --python .venv/spark35 --editable . 'pyspark==3.5.*' 'numpy<2' setuptools
+	$(UV) pip install --python .venv/spark35 --editable . 'pyspark==3.5.*' 'numpy<2' 'pyarrow<22' setuptools
 	touch $@
 
 benchmarks: install

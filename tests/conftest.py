@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, Phase, settings
 # Test data is small, so start-up is what counts: no spinning BLAS threads, and only the JVM's quick compiler.
 os.environ |= {
     "OPENBLAS_NUM_THREADS": "1",
-    "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1",
+    "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote",
     "ADSPARK_CORES": "1",  # two test processes run side by side
     "SPARK_LOCAL_IP": "127.0.0.1",
 }

@@ -58,7 +58,10 @@ def test_rewriting_the_future_changes_only_the_oracle(spark, logs, tmp_path, mon
 
 def test_the_papers_protocol_gives_its_table_and_a_report(cli, logs, tmp_path):
     config = copy_logs(logs, tmp_path)
-    config.write_text(config.read_text().partition("[features]")[0] + '[features]\ncategorical = ["campaign_id"]\n')
+    config.write_text(
+        config.read_text().partition("[features]")[0]
+        + '[features]\ncategorical = ["campaign_id"]\n[training]\ntolerance = 1e-4\n'
+    )
     period = ["--from", "2025-02-18", "--days", "2", "--as-of", "2025-03-22"]
     printed = cli("backtest", "--config", config, *period, "--protocol", "paper", "--out", tmp_path / "b").out
     measured = read_json(tmp_path / "b/metrics.json")

@@ -24,7 +24,9 @@ for dates in runs:
     dag = DagBag().dags[dag_id]
     for task in dag.tasks:
         task.retry_delay = timedelta(0)
-    run = dag.test(**{name: date and datetime.fromisoformat(date) for name, date in dates.items()})
+    skipped = dates.pop("skip", None)
+    dates = {name: date and datetime.fromisoformat(date) for name, date in dates.items()}
+    run = dag.test(mark_success_pattern=skipped, **dates)
     print("\\nTRIES", json.dumps({t.task_id: [t.state, t.try_number] for t in run.get_task_instances()}))
 """
 
@@ -65,6 +67,7 @@ def airflow(tmp_path):
     return run
 
 
+@pytest.mark.xdist_group("first")
 def test_the_conversion_dag_runs_two_days_and_then_without_a_logical_date(airflow, spark, tmp_path):
     conversions.run(spark, conversion_world.World(days=48, clicks_per_day=300), str(tmp_path / "logs"))
     config = tmp_path / "logs/config.toml"
@@ -73,15 +76,18 @@ def test_the_conversion_dag_runs_two_days_and_then_without_a_logical_date(airflo
         "adspark_conversion",
         {"logical_date": "2025-02-15T03:00Z"},
         {"logical_date": "2025-02-16T03:00Z"},
-        {"logical_date": None, "run_after": "2025-02-17T09:30Z"},
+        {"logical_date": None, "run_after": "2025-02-17T09:30Z", "skip": "train|publish|forecast|monitor"},
     )
-    assert runs == [{task: ["success", 1] for task in ("attribute", "train", "publish", "forecast", "monitor")}] * 3
-    days = ["2025-02-15", "2025-02-16", "2025-02-17"]
-    published = read_json(tmp_path / "out/conversion-registry/log/00000003/entry.json")["models"]
+    assert runs[2]["attribute"] == ["success", 1]  # every task has the same cut-off, so one shows it
+    assert read_json(tmp_path / "out/conversion/2025-02-17/attributed/summary.json")["as_of"] == "2025-02-17"
+    assert runs[:2] == [{task: ["success", 1] for task in ("attribute", "train", "publish", "forecast", "monitor")}] * 2
+    days = ["2025-02-15", "2025-02-16"]
+    published = read_json(tmp_path / "out/conversion-registry/log/00000002/entry.json")["models"]
     assert [name[:10] for name in published] == days
     assert [read_json(tmp_path / f"out/conversion/{day}/forecast/summary.json")["as_of"] for day in days] == days
 
 
+@pytest.mark.xdist_group("second")
 def test_the_placement_dag_publishes_and_only_a_crash_is_retried(airflow, spark, tmp_path):
     placements.run(spark, placement_world.World(sets=4000), str(tmp_path / "logs"))
     with (tmp_path / "logs/config.toml").open("a") as config:

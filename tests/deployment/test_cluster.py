@@ -18,8 +18,6 @@ from adspark.serving import load
 from adspark.simulate import placement_world, placements
 from tests.helpers import ROOT, read_json
 
-pytestmark = pytest.mark.slow
-
 
 def submit_and_kill_an_executor(job, arguments, moment, folder):
     """The executors' Python has the libraries but not adspark, which reaches them only as the zip."""
@@ -62,6 +60,7 @@ def kill_tree(process):
             each.kill()
 
 
+@pytest.mark.release
 def test_train_survives_the_loss_of_an_executor(logs, model, tmp_path):
     arguments = ["--config", logs / "config.toml", "--as-of", "2025-02-15", "--out", tmp_path / "m"]
     submit_and_kill_an_executor("train.py", arguments, "dfm pass 3:", tmp_path)
@@ -69,6 +68,7 @@ def test_train_survives_the_loss_of_an_executor(logs, model, tmp_path):
     np.testing.assert_allclose(load(tmp_path / "m").predict_many(clicks), load(model).predict_many(clicks), atol=1e-3)
 
 
+@pytest.mark.release
 def test_placement_train_survives_the_loss_of_an_executor(cli, spark, tmp_path):
     placements.run(spark, placement_world.World(sets=4000), str(tmp_path / "logs"))
     (tmp_path / "c.toml").write_text("[training]\nmembers = 2\npasses = 4\nrounds = 2\nl1 = 3\n")
@@ -79,6 +79,8 @@ def test_placement_train_survives_the_loss_of_an_executor(cli, spark, tmp_path):
     np.testing.assert_allclose(disturbed.training_state["state"], calm.training_state["state"], rtol=1e-9, atol=1e-9)
 
 
+@pytest.mark.slow
+@pytest.mark.xdist_group("second")
 def test_a_job_killed_while_it_writes_leaves_the_earlier_result(cli, tmp_path):
     out, moments = tmp_path / "out", random.Random(0)
     arguments = ["simulate", "conversions", "--days", "2", "--out", str(out), "--clicks-per-day"]
@@ -97,6 +99,8 @@ def test_a_job_killed_while_it_writes_leaves_the_earlier_result(cli, tmp_path):
     assert len(pd.read_parquet(out / "clicks")) == 600 and not list(out.glob("_staging-*"))
 
 
+@pytest.mark.slow
+@pytest.mark.xdist_group("second")
 def test_the_whole_flow_runs_on_viewfs(cli, spark, tmp_path):
     hadoop = spark.sparkContext._jsc.hadoopConfiguration()
     hadoop.set("fs.viewfs.mounttable.adspark.link./data", tmp_path.as_uri())

@@ -10,6 +10,7 @@ from tests.helpers import ROOT, read_json
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("second")
 def test_the_manuals_commands_run_on_spark_3_5(tmp_path):
     """Every other test runs on Spark 4. `make test-all` installs 3.5."""
     python = ROOT / ".venv/spark35/bin/python"

@@ -6,7 +6,7 @@ import pytest
 
 from tests.helpers import ROOT, read_json
 
-pytestmark = pytest.mark.packages
+pytestmark = pytest.mark.release
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
