@@ -61,13 +61,14 @@ def methods() -> None:
         f"{name} τ={tau}": {"method": name, "tau_days": tau} for name in ("ulc", "fsiw") for tau in (14, 21, 28)
     }
     variants |= {f"{name}, 21 days": PAPER_TRAINING | {"method": name} for name in ("naive", "oracle")}
-    tables = [compare(Lab(World(seed, days=82)), range(75, 82, 6), variants) for seed in range(3)]
+    tables = [compare(Lab(World(seed, days=82)), range(75, 76), variants) for seed in range(3)]
     gaps = [with_gaps(with_gaps(table), ", 21 days") for table in tables]
     print(
         (sum(gaps) / 3).round(4).to_string(),
         "\ndfm by seed:\n",
         pd.DataFrame([g.loc["dfm"] for g in gaps]).round(4).to_string(),
     )
+    print("Of the mean losses:\n", with_gaps(sum(tables) / 3).round(4).to_string())
 
 
 def paper() -> None:

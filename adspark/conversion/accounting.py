@@ -45,9 +45,15 @@ class Counts:
         return counts
 
     def describe(self) -> str:
-        conversions = self.summary["conversions"]
-        found = (f"{conversions[status]:,} {status}" for status in STATUSES["conversions"][:-1] if conversions[status])
-        return f"  {self.summary['clicks']['kept']:,} clicks kept; conversions: {', '.join(found) or 'none'}"
+        """Not the unmatched: a job that reads only recent clicks has many, whose clicks are simply older."""
+        left_out = [
+            f"; left out {counts[status]:,} {status} {side}"
+            for side, counts in self.summary.items()
+            for status in ("duplicate", "anonymous")
+            if counts[status]
+        ]
+        kept, converted = self.summary["clicks"]["kept"], self.summary["conversions"]["attributed"]
+        return f"  {kept:,} clicks, of which {converted:,} converted{''.join(left_out)}"
 
     def check_times_of_day(self, config: Config) -> None:
         """A date alone means midnight, which is before that day's clicks: the quickest conversions would be lost."""

@@ -64,10 +64,12 @@ def _tokens(frame: DataFrame, name: str | None) -> Column:
         return F.lit("")
     kind = values.type_of(frame, name)
     if isinstance(kind, T.ArrayType) and isinstance(kind.elementType, T.StringType | T.IntegralType):
-        return F.concat_ws(" ", col(name).cast("array<string>"))
-    if not isinstance(kind, T.StringType):
+        text = F.concat_ws(" ", col(name).cast("array<string>"))
+    elif isinstance(kind, T.StringType):
+        text = F.coalesce(col(name), F.lit(""))
+    else:
         raise InputError(f"Column '{name}' is of type {kind.simpleString()}. Tokens are text, or a list of texts.")
-    return F.coalesce(col(name), F.lit(""))
+    return F.replace(text, F.lit("\u00a0"), F.lit(" "))  # as text pasted into a spreadsheet has
 
 
 def summarise_sets(rows: DataFrame, labelled: bool) -> DataFrame:

@@ -17,7 +17,7 @@ from adspark.serving.features import SEED, Features, shares
 
 MAX_TOKENS = 10_000
 Candidate = str | Sequence[str] | Mapping[str, Any]
-_TOKEN = re.compile(r"[^\x00- ]+")
+_TOKEN = re.compile(r"[^\x00- \u00a0]+")
 
 
 @dataclass(frozen=True)

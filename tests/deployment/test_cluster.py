@@ -100,7 +100,7 @@ def test_a_job_killed_while_it_writes_leaves_the_earlier_result(cli, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.xdist_group("second")
+@pytest.mark.xdist_group("first")
 def test_the_whole_flow_runs_on_viewfs(cli, spark, tmp_path):
     hadoop = spark.sparkContext._jsc.hadoopConfiguration()
     hadoop.set("fs.viewfs.mounttable.adspark.link./data", tmp_path.as_uri())

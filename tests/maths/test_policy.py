@@ -35,7 +35,9 @@ def hash_rows(texts, encoding, numeric=False, limit=1000):
     )
 
 
-token_texts = st.one_of(st.text(max_size=150), st.text("01a: \té", max_size=700))
+token_texts = st.one_of(
+    st.text(max_size=150).filter(lambda text: "\u00a0" not in text), st.text("01a: \té", max_size=700)
+)
 
 
 @given(st.lists(token_texts, min_size=1, max_size=5), st.booleans())

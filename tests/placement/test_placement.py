@@ -36,9 +36,9 @@ def lines_of(world, count):
 
 def test_a_table_in_any_order_trains_the_same_model(cli, spark, world, tmp_path):
     placements.run(spark, World(sets=20_000), str(tmp_path / "table"), as_table=True)
-    pd.read_parquet(tmp_path / "table/log").sort_values("clicked").to_csv(
-        tmp_path / "log.csv", sep=";", decimal=",", index=False
-    )
+    pd.read_parquet(tmp_path / "table/log").sort_values("clicked").replace(
+        {"features": {" ": "\u00a0"}}, regex=True
+    ).to_csv(tmp_path / "log.csv", sep=";", decimal=",", index=False)
     (tmp_path / "config.toml").write_text(QUICK + '[features]\nencoding = "binary"\n')
     progress = cli(
         "placement",
