@@ -39,7 +39,7 @@ def backtest(measured: Metrics) -> str:
         verdict=backtest_verdict(measured),
         campaigns=_at_stake(results[best]["campaigns"])[:_CAMPAIGN_ROWS],
         ages=_at_stake(results[best]["campaign_ages"]),
-        gaps=_gaps({name: results[name]["overall"] for name in ranked if name not in ("naive", "oracle")}),
+        gaps=_gaps({name: results[name]["overall"] for name in ranked}),
         reliability=_reliability({name: result["reliability"] for name, result in shown.items()}),
         by_age=_by_age({name: result["campaign_ages"] for name, result in shown.items()}),
         delays={title: _delays(title, delays["days"], curve["shares"]) for title, curve in curves.items()},
