@@ -12,8 +12,7 @@ _BAD_VALUE = r"\[(?:CAST_INVALID_INPUT|CANNOT_PARSE_TIMESTAMP|DIVIDE_BY_ZERO|CAS
 def as_input_error(error: BaseException) -> InputError | None:
     text = str(error)
     if "OutOfMemoryError" in text:
-        too_long = InputError("A text file has a line far over the limit of 1 MiB. Write one record on each line.")
-        return too_long if "LineReader" in text else None
+        return None
     if found := re.search(_UNREADABLE, text):
         file = re.sub(r"^file:/+", "/", unquote(found[1]))
         return InputError(f"{file} is truncated, damaged or was changed while it was read. Export it again.")
