@@ -1,15 +1,17 @@
 """A DataFrame as cached NumPy blocks, and the one bridge from the trainers to `RDD.treeAggregate`."""
 
 import math
-import pickle
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import psutil
+import pyarrow as pa
 from pyspark import RDD, Broadcast, StorageLevel
+from pyspark.serializers import NoOpSerializer
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import to_arrow_schema
 
 from adspark.cluster import mapped
 from adspark.errors import InputError
@@ -31,18 +33,18 @@ def on_disk(frame: DataFrame) -> Iterator[DataFrame]:
 @contextmanager
 def cache_blocks(frame: DataFrame, build: Callable[[Iterator[Any]], Iterable[Block]]) -> Iterator["SparkDataset"]:
     """The blocks that `build` makes of each partition's Arrow batches. Partitions and row order are kept."""
+    schema = to_arrow_schema(frame.schema)
 
-    def pack(batches: Iterator[Any]) -> Iterator[Any]:
-        import pyarrow as pa
+    def unpack(messages: Iterable[bytes]) -> Iterable[Block]:
+        return build(pa.ipc.read_record_batch(pa.py_buffer(message), schema) for message in messages)
 
-        for block in build(batches):
-            yield pa.record_batch([pa.array([pickle.dumps(block, protocol=5)], pa.binary())], ["block"])
-
+    # The batches that `toPandas` would collect. Through `DataFrame.rdd`, bytes are re-encoded as text, one by one.
+    messages: RDD = RDD(frame._jdf.toArrowBatchRdd().toJavaRDD(), frame.sparkSession.sparkContext, NoOpSerializer())
     # On disk, where the page cache serves it, it costs no heap and is never evicted and recomputed.
-    packed = frame.mapInArrow(pack, "block binary").rdd.persist(StorageLevel.DISK_ONLY)
+    packed = messages.mapPartitions(unpack).persist(StorageLevel.DISK_ONLY)
     broadcasts: list[Broadcast] = []
     try:
-        yield SparkDataset(packed.map(lambda row: pickle.loads(row[0])), broadcasts)
+        yield SparkDataset(packed, broadcasts)
     finally:
         packed.unpersist()
         for broadcast in broadcasts:
@@ -58,8 +60,6 @@ def spread(frame: DataFrame, key: Column, partitions: int) -> DataFrame:
 
 def regroup(batches: Iterable[Any], cuts: Callable[[Any], Iterable[int]]) -> Iterator[Any]:
     """Arrow batches cut anew. `cuts` gives the places where a piece ends; what follows them waits for more rows."""
-    import pyarrow as pa
-
     held = None
     for batch in filter(len, batches):
         held = pa.Table.from_batches([held, batch]).combine_chunks().to_batches()[0] if held else batch

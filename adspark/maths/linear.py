@@ -45,7 +45,7 @@ class Positions:
         return row_table(self._buckets)
 
     def of(self, buckets: np.ndarray) -> np.ndarray:
-        return self._table[buckets] - 1
+        return self._table.take(buckets) - 1
 
 
 def row_table(buckets: np.ndarray) -> np.ndarray:

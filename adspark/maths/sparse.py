@@ -25,8 +25,8 @@ A = np.ndarray
 def lay_out(positions: A, common: int) -> Block:
     """`positions` is rows × tokens. In the table, a rare token points at the spare row after the common ones."""
     assert len(positions) <= MAX_ROWS
-    rows, columns = np.nonzero(positions >= common)
-    keys = np.sort((positions[rows, columns].astype(np.int64) - common) << 16 | rows)
+    rare = np.flatnonzero(positions >= common)
+    keys = np.sort((positions.take(rare).astype(np.int64) - common) << 16 | rare // positions.shape[1])
     return {
         "common": np.minimum(positions, common).astype(np.uint16),
         "rare": (keys >> 16).astype(np.uint32),
