@@ -24,29 +24,29 @@ from adspark.maths import trainer
 from adspark.maths.losses import Loss, delay_edges
 from adspark.maths.objective import loss_and_gradient
 from adspark.simulate.conversion_world import World
-from benchmarks.harness import DATA, measure, show, timed, vowpal_wabbit, write_for_vw
+from benchmarks import peers
+from benchmarks.harness import DATA, measure, show, timed
 from benchmarks.lab import Lab, instant
 
 DAYS = 45
 PAPER_SIZE = World(days=DAYS, clicks_per_day=133_334, wide=True)
 LAB, ROWS, TEXT = Lab(PAPER_SIZE), str(DATA / "hashed"), DATA / "hashed.vw"
 SPAN = Span(30, DAYS, LAB.config().half_life_days)
-MLLIB_ITERATIONS = int(os.environ.get("MLLIB_ITERATIONS", 6))  # more, to see when it reaches our objective
 RECENCY = "pow(0.5, (45 - day) / 21)"
 
 
 def against_peers() -> None:
     measure(prepare)
     wide, narrow, naive = measure(one_pass, 24), measure(one_pass, 18), measure(naive_fit)
-    mllib_wide = measure(mllib, 24, MLLIB_ITERATIONS, naive["objective"])
-    mllib_narrow, vw = measure(mllib, 18, 12, naive["objective"]), measure(vw_bfgs)
-    ratios = {
-        "MLlib iteration / pass": mllib_wide["iteration_s"] / wide["pass_s"],
-        "VW pass / pass": vw["pass_s"] / wide["pass_s"],
-        "MLlib iteration / pass at 2^18": mllib_narrow["iteration_s"] / narrow["pass_s"],
+    mllib_wide, mllib_narrow = measure(mllib, 24, 10 * naive["seconds"]), measure(mllib, 18, naive["seconds"])
+    vw = measure(vw_bfgs)
+    ratios = {  # the peers' times include their optimiser's step, so ours do too
+        "MLlib iteration / ours": mllib_wide["iteration_s"] / wide["iteration_s"],
+        "VW pass / our iteration": vw["pass_s"] / wide["iteration_s"],
+        "MLlib iteration / ours at 2^18": mllib_narrow["iteration_s"] / narrow["iteration_s"],
         "pass / bare kernel": wide["pass_s"] / wide["bare_s"],
         "MLlib's time / naive's": mllib_wide["seconds"] / naive["seconds"],
-        "MLlib's relative gap by then": mllib_wide["gap"],
+        "MLlib's relative gap by then": mllib_wide["objective"] / naive["objective"] - 1,
     }
     show("ratios", ratios)
 
@@ -67,7 +67,7 @@ def hashed_rows(spark: SparkSession, lab: Lab) -> DataFrame:
 def prepare() -> dict[str, Any]:
     spark = session.start()
     hashed_rows(spark, LAB).write.mode("overwrite").parquet(ROWS)
-    write_for_vw(spark.read.parquet(ROWS), F.col("delay_days").isNotNull(), F.expr(RECENCY), TEXT)
+    peers.write_for_vw(spark.read.parquet(ROWS), F.col("delay_days").isNotNull(), F.expr(RECENCY), TEXT)
     return {"rows": spark.read.parquet(ROWS).count()}
 
 
@@ -141,44 +141,13 @@ def naive_fit() -> dict[str, Any]:
     }
 
 
-def mllib(bits: int, iterations: int, target: float) -> dict[str, Any]:
-    """The same objective. Its vectors are made before the clock starts, and it has the heap that it wants."""
-    from pyspark.ml.classification import LogisticRegression
-    from pyspark.ml.feature import HashingTF
-
-    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
-    options = {
-        "spark.master": "local[*]",
-        "spark.ui.enabled": "false",
-        "spark.driver.memory": "18g",
-        "spark.driver.maxResultSize": "0",
-        "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",
-    }
-    spark, path = SparkSession.builder.config(map=options).getOrCreate(), DATA / f"vectors-{bits}"
-    label = F.col("delay_days").isNotNull().cast("double")
-    rows = spark.read.parquet(ROWS).select("buckets", label.alias("label"), F.expr(RECENCY).alias("weight"))
-    # It hashes each bucket once more, which moves the collisions and changes nothing else.
-    vectors = HashingTF(numFeatures=2**bits, inputCol="buckets", outputCol="features").transform(rows).drop("buckets")
-    vectors.repartition(spark.sparkContext.defaultParallelism).write.mode("ignore").parquet(str(path))
-    vectors = spark.read.parquet(str(path)).coalesce(spark.sparkContext.defaultParallelism)
-    penalty = LAB.config().l2 / vectors.agg(F.sum("weight")).collect()[0][0]
-    peer = LogisticRegression(weightCol="weight", regParam=penalty, standardization=False, maxIter=iterations, tol=0)
-    seconds: list[float] = []
-    with timed(seconds):
-        history = peer.fit(vectors).summary.objectiveHistory
-    jobs = spark.sparkContext._jsc.sc().statusStore().jobsList(None)
-    passes = (job for job in map(jobs.apply, range(jobs.size())) if "RDDLossFunction" in job.name())
-    starts = sorted(job.submissionTime().get().getTime() / 1000 for job in passes)
-    blas = getattr(spark.sparkContext._jvm, "dev.ludovic.netlib.blas.BLAS").getInstance().getClass().getSimpleName()
-    figures = {"seconds": seconds[0], "passes": len(starts), "iteration_s": float(np.median(np.diff(starts)))}
-    return figures | {"objective": history[-1], "gap": history[-1] / target - 1, "blas": blas}
+def mllib(bits: int, limit_s: float) -> dict[str, Any]:
+    columns = "buckets", "double(delay_days is not null) as label", f"{RECENCY} as weight"
+    return peers.mllib(lambda spark: spark.read.parquet(ROWS).selectExpr(*columns), bits, LAB.config().l2, limit_s)
 
 
 def vw_bfgs() -> dict[str, Any]:
-    options = f"--bfgs --mem 10 --l2 {LAB.config().l2} --termination 1e-12"
-    vowpal_wabbit("--noop", TEXT, 1)  # writes the cache
-    few, many = (vowpal_wabbit(options, TEXT, passes) for passes in (2, 6))
-    return {"pass_s": (many - few) / 4}
+    return peers.vowpal_wabbit(f"--bfgs --mem 10 --l2 {LAB.config().l2} --termination 1e-12", TEXT)
 
 
 def ten_times() -> None:
@@ -190,7 +159,8 @@ def copies(count: int) -> dict[str, Any]:
     """The paper's size over again, so that the rows grow and the buckets don't. Needs `passes` to have run."""
     rows = session.start().read.parquet(ROWS)
     with posed(rows.select("*", F.explode(F.sequence(F.lit(1), F.lit(count)))), LAB) as problem:
-        return timed_passes(problem, 6)[0]
+        mapped_bytes = sum(os.path.getsize(file.path) for file in problem.objective.blocks._files.collect())
+        return timed_passes(problem, 12)[0] | {"mapped_gb": mapped_bytes / 1e9}
 
 
 def all_pairs() -> None:

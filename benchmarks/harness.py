@@ -60,29 +60,3 @@ def timed(seconds: list[float]) -> Iterator[None]:
     started = time.perf_counter()
     yield
     seconds.append(time.perf_counter() - started)
-
-
-def vowpal_wabbit(options: str, text: Path, passes: int) -> float:
-    """The seconds that VW takes, from its cache once that exists."""
-    from vowpalwabbit import Workspace
-
-    seconds: list[float] = []
-    with timed(seconds):
-        common = f"--loss_function logistic -b 24 --holdout_off --quiet --passes {passes}"
-        Workspace(f"{options} {common} -d {text} --cache_file {text}.cache").finish()
-    return seconds[0]
-
-
-def write_for_vw(frame: Any, label: Any, weight: Any, target: Path) -> None:
-    """Numbers as feature names are their own hashes, so VW gets the very same buckets."""
-    from pyspark.sql import functions as F
-
-    from adspark.storage import Location
-
-    parts = target.with_suffix(".parts")
-    tokens = F.concat_ws(" ", F.col("buckets").cast("array<string>"))
-    line = F.concat_ws(" ", F.when(label, "1").otherwise("-1"), weight.cast("float"), F.lit("|"), tokens)
-    frame.select(line).write.mode("overwrite").text(str(parts))
-    folder = Location(frame.sparkSession, str(parts))
-    Location(frame.sparkSession, str(target)).write_joined([p for p in folder.iterdir() if p.name.startswith("part")])
-    folder.delete()

@@ -15,7 +15,8 @@ from adspark.frames.columns import BUCKETS, CLICKED, SET, WEIGHT
 from adspark.maths import ftrl
 from adspark.placement import train
 from adspark.simulate.placement_world import TOKENS, World
-from benchmarks.harness import DATA, measure, show, vowpal_wabbit, write_for_vw
+from benchmarks import peers
+from benchmarks.harness import DATA, measure, show
 from benchmarks.lab import RECIPE
 
 ROWS, TEXT = str(DATA / "displayed"), DATA / "displayed.vw"
@@ -44,7 +45,7 @@ def prepare() -> dict[str, Any]:
     rows.select("set_id", "clicked", F.array(*names).cast("array<int>").alias("buckets")).write.mode(
         "overwrite"
     ).parquet(ROWS)
-    write_for_vw(spark.read.parquet(ROWS), F.col("clicked") == 1, F.lit(1), TEXT)
+    peers.write_for_vw(spark.read.parquet(ROWS), F.col("clicked") == 1, F.lit(1), TEXT)
     return {"rows": world.sets}
 
 
@@ -72,6 +73,4 @@ def passes(copies: int) -> dict[str, Any]:
 
 def vw_ftrl() -> dict[str, Any]:
     options = f"--ftrl --ftrl_alpha {RECIPE.alpha} --ftrl_beta {RECIPE.beta} --l1 {RECIPE.l1} --l2 {RECIPE.l2}"
-    vowpal_wabbit("--noop", TEXT, 1)  # writes the cache
-    few, many = (vowpal_wabbit(options, TEXT, count) for count in (2, 6))
-    return {"pass_s": (many - few) / 4}
+    return peers.vowpal_wabbit(options, TEXT)
