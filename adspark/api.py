@@ -13,18 +13,20 @@ from adspark import formats, session, storage, times
 from adspark.config import base, placement
 from adspark.config.conversion import Config
 from adspark.conversion import evaluate as evaluation
-from adspark.conversion import predict as prediction
+from adspark.conversion import models
 from adspark.conversion import train as training
 from adspark.conversion.logs import Logs, named_columns
 from adspark.errors import InputError
+from adspark.formats.failures import explained
 from adspark.frames import attribution, columns, conventions
-from adspark.frames.columns import PROBLEM
+from adspark.frames.columns import PREFIX, PROBLEM
 from adspark.frames.features import with_buckets
 from adspark.placement import rank as ranking
 from adspark.placement.log import Log
 from adspark.serving import ConversionModel, PlacementModel, from_artifact
 from adspark.serving.artifact import Artifact
 from adspark.serving.features import Features
+from adspark.staging import staged
 
 __all__ = ["attribute", "config", "evaluate", "load", "predict", "rank", "save", "train"]
 
@@ -39,6 +41,7 @@ def config(**sections: dict[str, Any]) -> Config:
     return base.build(Config, filled)
 
 
+@explained()
 def attribute(clicks: DataFrame, conversions: DataFrame | None, config: Config, as_of: Time) -> DataFrame:
     """The kept clicks with `converted`, `delay_days` and `elapsed_days`. `conversions` is None for a joined log."""
     logs, cut_off = _logs(clicks, conversions, config, config.features.definition), _instant(as_of)
@@ -47,6 +50,7 @@ def attribute(clicks: DataFrame, conversions: DataFrame | None, config: Config, 
         return attribution.labelled(attributed.clicks(), cut_off)
 
 
+@explained()
 def train(
     clicks: DataFrame,
     conversions: DataFrame | None,
@@ -60,6 +64,7 @@ def train(
     )
 
 
+@explained()
 def evaluate(
     clicks: DataFrame,
     conversions: DataFrame | None,
@@ -75,16 +80,18 @@ def evaluate(
     )
 
 
+@explained()
 def predict(clicks: DataFrame, model: ConversionModel) -> DataFrame:
     """The clicks with `p_conversion`. Only the model's features are needed."""
     session.start()
-    raw = formats.adopt(clicks, "clicks", model.features.fields)
+    raw = formats.adopt(clicks, "clicks", model.features.fields, None, model.features.nfc)
     hashed = with_buckets(raw, model.features, conventions.settle(raw, "clicks", [], list(model.features.numeric))[1])
     for (problem,) in hashed.select(PROBLEM).dropna().head(1):
         raise InputError(f"In some clicks, {problem}. Mend them or filter them out.")
-    return columns.own_beside(prediction.with_probability(hashed, model), p_conversion=F.col(prediction.P))
+    return columns.own_beside(models.with_probability(hashed, model, f"{PREFIX}p"), p_conversion=F.col(f"{PREFIX}p"))
 
 
+@explained()
 def rank(candidates: DataFrame, model: PlacementModel) -> DataFrame:
     """A table of candidates with `score`, `probability`, `p_click` and `p_click_sampled`."""
     session.start()
@@ -94,7 +101,7 @@ def rank(candidates: DataFrame, model: PlacementModel) -> DataFrame:
 
 
 def save(model: ConversionModel | PlacementModel, uri: str) -> None:
-    with storage.output(session.start(), uri, model.KIND) as result:
+    with staged(session.start(), uri, model.KIND) as result:
         result.model(model.to_artifact())
 
 
@@ -112,8 +119,9 @@ def _logs(clicks: DataFrame, conversions: DataFrame | None, config: Config, feat
     if (conversions is None) != (config.conversions is None):
         raise InputError("Give conversions if the config has that section, and None if the log is already joined.")
     if conversions is not None and config.conversions:
-        conversions = formats.adopt(
-            conversions, "conversions", named_columns(config.conversions), config.conversions.where
-        )
+        needed = named_columns(config.conversions)
+        conversions = formats.adopt(conversions, "conversions", needed, config.conversions.where, features.nfc)
     needed = [*named_columns(config.clicks), *features.fields]
-    return Logs(config, features, formats.adopt(clicks, "clicks", needed, config.clicks.where), conversions)
+    return Logs(
+        config, features, formats.adopt(clicks, "clicks", needed, config.clicks.where, features.nfc), conversions
+    )

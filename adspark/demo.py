@@ -5,7 +5,7 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from adspark import storage, times
+from adspark import times
 from adspark.config import base
 from adspark.config.conversion import Config
 from adspark.conversion import attribute, evaluate, train
@@ -14,6 +14,7 @@ from adspark.placement import train as train_policy
 from adspark.placement import tune
 from adspark.simulate import conversion_world, placement_world, placements
 from adspark.simulate import conversions as simulated
+from adspark.staging import staged
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 def conversions(spark: SparkSession, out: str, clicks_per_day: int) -> list[dict[str, Any]]:
     """Trains on 45 days, and judges the next two once their window has closed."""
     cut_off, end, matured = (conversion_world.START + day * times.DAY for day in (45, 47, 77))
-    with storage.output(spark, out, "demo") as result:
+    with staged(spark, out, "demo") as result:
         folder, results = result.staging.uri, []
         log.info("Simulating %s clicks", f"{47 * clicks_per_day:,}")
         simulated.run(spark, conversion_world.World(days=47, clicks_per_day=clicks_per_day), f"{folder}/logs")
@@ -35,7 +36,7 @@ def conversions(spark: SparkSession, out: str, clicks_per_day: int) -> list[dict
 
 def placement(spark: SparkSession, out: str) -> dict[str, Any]:
     """Trains and tunes on one log, and judges on a later one."""
-    with storage.output(spark, out, "demo") as result:
+    with staged(spark, out, "demo") as result:
         folder = result.staging.uri
         for name, first_set in [("logs", 0), ("later-logs", 100_000)]:
             log.info("Simulating 100,000 candidate sets")

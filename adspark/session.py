@@ -83,6 +83,7 @@ def _local_settings() -> dict[str, str]:
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.memory": os.environ.get("ADSPARK_DRIVER_MEMORY", f"{heap_mb}m"),
         "spark.driver.extraJavaOptions": f"-Dlog4j2.configurationFile={logging} -XX:+UseParallelGC -Xlog:disable",
+        "spark.executor.killOnFatalError.depth": "0",  # so that a task that fills the heap can say where
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.python.sql.dataFrameDebugging.enabled": "false",

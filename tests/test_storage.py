@@ -3,9 +3,9 @@ import itertools
 import numpy as np
 import pytest
 
-from adspark import storage
 from adspark.errors import InputError
 from adspark.serving.artifact import Artifact
+from adspark.staging import staged
 from adspark.storage import Location
 from tests.helpers import read_json
 
@@ -15,7 +15,7 @@ class Killed(BaseException):
 
 
 def write(spark, folder, value, is_model):
-    with storage.output(spark, str(folder), "thing") as result:
+    with staged(spark, str(folder), "thing") as result:
         if is_model:
             result.model(Artifact("thing", {}, {"a": np.array([value]), "b": np.array([value])}))
         else:
@@ -52,7 +52,7 @@ def test_dying_at_any_file_operation_leaves_one_whole_result(spark, tmp_path, mo
             except Killed:
                 pass
         if not is_model and not (folder / "manifest.json").exists():  # among the last renames: the next run ends them
-            with pytest.raises(KeyError), storage.output(spark, str(folder), "thing"):
+            with pytest.raises(KeyError), staged(spark, str(folder), "thing"):
                 raise KeyError
             assert stored(folder, is_model) == {2}
         assert stored(folder, is_model) in ({1}, {2})
@@ -67,6 +67,13 @@ def test_a_folder_that_adspark_did_not_write_is_refused_and_kept(spark, tmp_path
     with pytest.raises(InputError, match="adspark did not write it"):
         write(spark, tmp_path, 1, False)
     assert {file.name for file in tmp_path.iterdir()} == {"manifest.json", "_staging-2025"}
+
+
+def test_what_the_file_system_refuses_is_named_before_any_work(spark, tmp_path):
+    with pytest.raises(InputError, match="Can't write in /proc/out"), staged(spark, "/proc/out", "thing"):
+        pytest.fail("the job started")
+    with pytest.raises(InputError, match=f"Can't open {tmp_path}"):
+        Location(spark, str(tmp_path)).head(1)
 
 
 def test_a_rerun_keeps_what_a_user_added(spark, tmp_path):

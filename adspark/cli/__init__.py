@@ -29,6 +29,6 @@ def main(*command: str) -> None:
 
 
 def _from_spark(error: Exception) -> AdsparkError | None:
-    from adspark.formats.failures import as_input_error
+    from adspark.formats.failures import explain
 
-    return as_input_error(error)
+    return explain(error)

@@ -45,20 +45,18 @@ def train(
     out: Out,
     method: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME",
-            help="dfm, dfm-exponential, dfm-em, naive, shifted, rescale, stc, ulc or fsiw. Default: the config's.",
-        ),
+        typer.Option(metavar="NAME", help="Such as naive: see docs/methods.md. Default: the config's."),
     ] = None,
     warm_start: WarmStart = None,
 ) -> None:
     """Fit a model to the raw logs as they stood at the cut-off."""
     from adspark.conversion import models, train
-    from adspark.storage import Location, is_empty_registry
+    from adspark.release import registry
+    from adspark.storage import Location
 
     spark, settings = begin(config)
-    if warm_start and is_empty_registry(Location(spark, warm_start)):
-        logging.getLogger(__name__).info("%s holds no model yet, so the fit starts cold.", warm_start)
+    if warm_start and registry.is_empty(Location(spark, warm_start)):
+        logging.getLogger(__name__).info("%s does not exist or holds no model yet, so the fit starts cold.", warm_start)
         warm_start = None
     start = models.read(spark, warm_start) if warm_start else None
     model = train.run(spark, settings.with_training(method=method or settings.training.method), as_of, out, start)
@@ -121,12 +119,15 @@ def backtest(
 
     measured = backtest.run(*begin(config), start, days, as_of, out, methods.replace(",", " ").split(), protocol)
     formats = {"log_loss": ".4f", "calibration": ".3f", "gap_closed": ".0%"}
+    has_recent = any(result["recent"]["clicks"] for result in measured["methods"].values())
+    parts = ["overall", "recent"] if has_recent else ["overall"]
     rows = [
-        [name, *(number(result[part][key], spec) for part in ("overall", "recent") for key, spec in formats.items())]
+        [name, *(number(result[part][key], spec) for part in parts for key, spec in formats.items())]
         for name, result in sorted(measured["methods"].items(), key=lambda item: item[1]["overall"]["log_loss"] or 0)
     ]
     header = ["log loss", "predicted\n÷ actual", "gap\nclosed"]
-    print_table(["method", *header, "recent:\nlog loss", *header[1:]], rows)
+    recent = ["recent campaigns:\nlog loss", *header[1:]] if has_recent else []
+    print_table(["method", *header, *recent], rows)
     print("", *backtest_verdict(measured), f"Report: {out}/report.html", sep="\n")
 
 

@@ -10,19 +10,20 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from adspark import storage, times
+from adspark import times
 from adspark.cluster.blocks import on_disk
 from adspark.cluster.scoring import with_scores
 from adspark.config.conversion import Config
 from adspark.conversion import delays, methods, models, train
 from adspark.conversion.logs import Attributed, Logs, kept_clicks
-from adspark.conversion.survey import Survey
+from adspark.conversion.survey import Survey, opening_click
 from adspark.errors import InputError, nearest
 from adspark.frames import campaigns, metrics
 from adspark.frames.columns import BUCKETS, CAMPAIGN, DELAY, TIME, WEIGHT
 from adspark.maths.dataset import Block
 from adspark.report import conversion as report
 from adspark.serving.conversion import ConversionModel
+from adspark.staging import staged
 
 log = logging.getLogger(__name__)
 
@@ -45,10 +46,12 @@ def run(
     if protocol not in ("default", "paper"):
         raise InputError(f"Unknown protocol '{protocol}'. {nearest(protocol, ['default', 'paper'])}")
     if protocol == "paper":
+        if "dfm" in names and config.window_days > 21:
+            raise InputError("--protocol paper trains on 21 days, and dfm needs a whole window. Use dfm-exponential.")
         config, names = config.with_training(**PAPER_TRAINING), names or PAPER_METHODS
     names = names or [config.training.method, *(name for name in methods.METHODS if name != "dfm-em")]
     chosen = {name: methods.lookup(name, config) for name in [*names, "naive", "oracle"]}
-    with storage.output(spark, out, "backtest") as result:
+    with staged(spark, out, "backtest") as result:
         measured = {"protocol": protocol} | _measure(Logs.read(spark, config), chosen, start, days, as_of)
         result.json("metrics.json", measured)
         result.text("report.html", report.backtest(measured))
@@ -63,11 +66,12 @@ def _measure(logs: Logs, chosen: dict[str, methods.Method], start: int, days: in
     with ExitStack() as stack:
         events = stack.enter_context(on_disk(logs.events(since=min(start - reach, start - 28 * times.DAY))))
         final = stack.enter_context(logs.attributed(as_of, start - reach, end, events))
-        first, tested = final.clicks(0, end).agg(F.min(TIME), F.count_if(F.col(TIME) >= start)).collect()[0]
+        if final.clicks(start, end).isEmpty():
+            raise _unsupported("There are no clicks on the test days.", logs, chosen, days, as_of)
+        first = _period(final.clicks(start - reach, start))[0]
         neediest = max(chosen, key=lambda name: chosen[name].least_days(config))
-        if not tested or start - first <= times.span(0.98 * chosen[neediest].least_days(config)):
-            reason = f"{neediest} has too little history." if tested else "There are no clicks on the test days."
-            raise _unsupported(reason, logs, chosen, days, as_of)
+        if first is None or chosen[neediest].days_short(config, (start - first) / times.DAY) > 0:
+            raise _unsupported(f"{neediest} has too little history.", logs, chosen, days, as_of)
 
         starts: dict[str, train.Starts] = {name: {} for name in chosen}
         fits: dict[str, list[dict[str, Any]]] = {name: [] for name in chosen}
@@ -152,13 +156,20 @@ def _judge(
     return {"reference": next(iter(fits)), "methods": results, "delays": curves, "new_campaign_share": new_share}
 
 
+def _period(clicks: DataFrame) -> Any:
+    """The times of the opening click, as training counts it, and of the last. Both are None if there are no clicks."""
+    count = max(clicks.count(), 1)
+    return clicks.agg(F.percentile_approx(TIME, opening_click(count) / count, 100_000), F.max(TIME)).collect()[0]
+
+
 def _unsupported(reason: str, logs: Logs, chosen: dict[str, methods.Method], days: int, as_of: int) -> InputError:
     """Names the first test days that would work."""
     config = logs.config
-    first, last = kept_clicks(logs.label(logs.events(), as_of)).agg(F.min(TIME), F.max(TIME)).collect()[0]
+    with on_disk(kept_clicks(logs.label(logs.events(), as_of)).select(TIME)) as clicks:
+        first, last = _period(clicks)
     if first is None:
         return InputError(f"There are no clicks before {times.show(as_of)}. Check --as-of and the clicks' times.")
-    earliest = first + max(times.span(0.98 * max(method.least_days(config) for method in chosen.values())), 1)
+    earliest = first + max(times.span(max(method.days_short(config, 0) for method in chosen.values())), 1)
     earliest += -earliest % times.DAY
     latest = min(as_of - times.span(config.window_days), last + times.DAY) - days * times.DAY
     latest -= latest % times.DAY

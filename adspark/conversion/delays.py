@@ -22,9 +22,7 @@ def columns(methods: list[str]) -> list[str]:
 
 def fitted_terms(clicks: Block, model: ConversionModel) -> Block:
     """Each click's chance of converting by each step."""
-    loss, head = models.loss_of(model), model.heads["conversion"]
-    margins = head.margins(clicks[BUCKETS])
-    chances = (loss.converted_by(margins, head.shape, days) for days in _STEPS * model.details["window_days"])
+    chances = map(models.converted_by(model, clicks[BUCKETS]), _STEPS * model.details["window_days"])
     return dict(zip(columns([model.details["method"]]), chances, strict=True))
 
 

@@ -5,22 +5,22 @@ from typing import Any
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
-from adspark import storage, times
+from adspark import times
 from adspark.config.conversion import Config
 from adspark.conversion import models
 from adspark.conversion.logs import Logs
-from adspark.conversion.predict import with_probability
 from adspark.errors import InputError
 from adspark.frames import metrics
 from adspark.frames.columns import BUCKETS, CAMPAIGN, DELAY, WEIGHT
 from adspark.report import conversion as report
 from adspark.serving.conversion import ConversionModel
+from adspark.staging import staged
 
 
 def run(
     spark: SparkSession, config: Config, model: ConversionModel, start: int, end: int, as_of: int, out: str
 ) -> dict[str, Any]:
-    with storage.output(spark, out, "evaluation") as result:
+    with staged(spark, out, "evaluation") as result:
         measured = from_logs(Logs.read(spark, config, model.features), model, start, end, as_of)
         result.json("metrics.json", measured)
         result.text("report.html", report.evaluation(measured, model.details["fit"]["trace"]))
@@ -32,7 +32,7 @@ def from_logs(logs: Logs, model: ConversionModel, start: int, end: int, as_of: i
     with logs.attributed(as_of, start, end) as attributed:
         clicks = attributed.clicks(start, end).select(BUCKETS, CAMPAIGN, WEIGHT, DELAY)
         slices = {"campaign": F.col(CAMPAIGN)} if logs.config.clicks.campaign else {}
-        measured = metrics.measure(with_probability(clicks, model, "model"), ["model"], slices)["model"]
+        measured = metrics.measure(models.with_probability(clicks, model, "model"), ["model"], slices)["model"]
     if not measured["overall"]:
         raise InputError(f"There are no clicks from {times.show(start)} to {times.show(end)}. Check the range.")
     return {

@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 from scipy import stats
 
-from adspark import storage, times
+from adspark import times
 from adspark.cluster.blocks import on_disk
 from adspark.cluster.scoring import with_scores
 from adspark.config.conversion import Config
@@ -22,6 +22,7 @@ from adspark.errors import InputError
 from adspark.frames.columns import BUCKETS, CAMPAIGN, DELAY, TIME, WEIGHT
 from adspark.maths.dataset import Block
 from adspark.serving.conversion import ConversionModel
+from adspark.staging import staged
 
 LEVEL = 0.9
 _STEP = 1e-3
@@ -29,7 +30,7 @@ _OWN_TOKENS = 4  # about how many of a click's weights are its campaign's alone
 
 
 def run(spark: SparkSession, config: Config, model: ConversionModel, as_of: int, out: str) -> dict[str, Any]:
-    with storage.output(spark, out, "forecast") as result:
+    with staged(spark, out, "forecast") as result:
         models.require_window(model, config)
         models.require_delay(model, "forecast")
         if models.cut_off(model) > as_of:

@@ -83,9 +83,8 @@ def _terms(clicks: Block, shared: tuple[Pair, int, float]) -> Block:
     new, current = (model.score(buckets) for model, buckets in zip(pair, hashed, strict=True))
     shares = []
     for model, buckets, p in zip(pair, hashed, (new, current), strict=True):
-        loss, head = models.loss_of(model), model.heads["conversion"]
-        if loss.family.models_delay:
-            by_now = loss.converted_by(head.margins(buckets), head.shape, (as_of - clicks[TIME]) / times.DAY)
+        if models.loss_of(model).family.models_delay:
+            by_now = models.converted_by(model, buckets)((as_of - clicks[TIME]) / times.DAY)
             shares.append(by_now / np.maximum(p, 1e-12))
     first, last = (shares[0], shares[-1]) if shares else (constant_share, constant_share)
     new_loss, current_loss = (

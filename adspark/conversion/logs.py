@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from adspark import formats, times
 from adspark.cluster.blocks import on_disk
 from adspark.config.conversion import Config, Log
-from adspark.conversion import accounting
+from adspark.conversion import accounting, completeness
 from adspark.errors import InputError
 from adspark.frames import attribution, columns, events
 from adspark.frames.columns import (
@@ -62,11 +62,11 @@ class Logs:
         log.info("Reading the logs")
         conversions = None
         if config.conversions:
-            conversions = formats.read(spark, config.conversions, "conversions", named_columns(config.conversions))
+            needed = named_columns(config.conversions)
+            conversions = formats.read(spark, config.conversions, "conversions", needed, nfc=features.nfc)
         try:
-            clicks = formats.read(
-                spark, config.clicks, "clicks", [*named_columns(config.clicks), *features.fields], optional
-            )
+            needed = [*named_columns(config.clicks), *features.fields]
+            clicks = formats.read(spark, config.clicks, "clicks", needed, optional, features.nfc)
         except formats.MissingColumnError as error:
             theirs = map(plain_name, conversions.columns if conversions else [])
             if error.column in features.fields and plain_name(error.column) in theirs:
@@ -104,9 +104,10 @@ class Logs:
             for side, source in [("clicks", self.clicks), ("conversions", self.conversions)]:
                 accounting.check_invalid(frame, side, counts.summary[side], source, config.checks.max_invalid_share)
             counts.check_times_of_day(config)
+            counts.check_order(config)
             if config.checks.missing_data:
                 last = min(as_of, (end or as_of) + times.span(config.window_days))
-                counts.check_volume(start, last, config)
+                completeness.check(frame, counts.hourly, start, last, config)
             log.info(counts.describe())
             yield Attributed(frame, counts.summary)
 

@@ -1,10 +1,17 @@
 """A saved conversion model as the jobs use it."""
 
-from pyspark.sql import SparkSession
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pyspark.sql import DataFrame, SparkSession
 
 from adspark import times
+from adspark.cluster.scoring import with_scores
 from adspark.config.conversion import Config
 from adspark.errors import InputError
+from adspark.frames.columns import BUCKETS
 from adspark.maths.losses import Loss
 from adspark.serving.artifact import Artifact
 from adspark.serving.conversion import ConversionModel
@@ -17,6 +24,16 @@ def read(spark: SparkSession, uri: str) -> ConversionModel:
 
 def loss_of(model: ConversionModel) -> Loss:
     return Loss(model.details["loss"]["name"], tuple(model.details["loss"]["edges_days"]))
+
+
+def with_probability(clicks: DataFrame, model: ConversionModel, name: str) -> DataFrame:
+    return with_scores(clicks, [BUCKETS], lambda block, model: {name: model.score(block[BUCKETS])}, [name], model)
+
+
+def converted_by(model: ConversionModel, buckets: np.ndarray) -> Callable[[Any], np.ndarray]:
+    """Each click's chance of converting within so many days."""
+    head = model.heads["conversion"]
+    return partial(loss_of(model).converted_by, head.margins(buckets), head.shape)
 
 
 def cut_off(model: ConversionModel) -> int:

@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from scipy import stats
 
-from adspark import storage, times
+from adspark import times
 from adspark.cluster.scoring import with_scores
 from adspark.config.conversion import Config, Monitor
 from adspark.conversion import models
@@ -16,8 +16,10 @@ from adspark.errors import QualityError
 from adspark.frames import feature_drift
 from adspark.frames.columns import BUCKETS, CAMPAIGN, DELAY, TIME, WEIGHT
 from adspark.frames.metrics import MAX_SLICES
+from adspark.maths import volume
 from adspark.maths.dataset import Block
 from adspark.serving.conversion import ConversionModel
+from adspark.staging import staged
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +30,7 @@ _PRIOR_CONVERSIONS = 30  # a campaign's predicted rate is as uncertain as if it 
 
 def run(spark: SparkSession, config: Config, model: ConversionModel, as_of: int, out: str) -> dict[str, Any]:
     """Writes its findings, and only then raises if there is an alarm."""
-    with storage.output(spark, out, "monitor") as result:
+    with staged(spark, out, "monitor") as result:
         models.require_window(model, config)
         models.require_delay(model, "monitor")
         start = as_of - feature_drift.DAYS * times.DAY
@@ -41,7 +43,9 @@ def run(spark: SparkSession, config: Config, model: ConversionModel, as_of: int,
 
 
 def check(clicks: DataFrame, config: Config, model: ConversionModel, as_of: int) -> dict[str, Any]:
-    if clicks.isEmpty():
+    day = F.floor((as_of - 1 - F.col(TIME)) / times.DAY)
+    week, last_day, week_ago = clicks.agg(F.count("*"), F.count_if(day == 0), F.count_if(day == 7)).collect()[0]
+    if not week:
         raise QualityError(f"There are no clicks in the week before {times.show(as_of)}, so nothing could be checked.")
     if models.cut_off(model) > as_of:
         log.warning("The model was trained after --as-of, so it has already seen these conversions.")
@@ -56,6 +60,8 @@ def check(clicks: DataFrame, config: Config, model: ConversionModel, as_of: int)
         ]
         if cell["alarm"]
     ]
+    if not last_day and week_ago >= volume.BUSY:
+        alarms.append(f"There are no clicks in the last day, where there were {week_ago:,} a week before.")
     drift = feature_drift.measure(clicks, model.features, as_of)
     alarms += feature_drift.complaints(drift)
     return {"as_of": times.show(as_of), "alarms": alarms, "horizons": horizons, "features": drift}
@@ -64,13 +70,12 @@ def check(clicks: DataFrame, config: Config, model: ConversionModel, as_of: int)
 def expected_terms(clicks: Block, shared: tuple[ConversionModel, int]) -> Block:
     """Each horizon judges the latest whole day of clicks that have had that long to convert."""
     model, as_of = shared
-    loss, head = models.loss_of(model), model.heads["conversion"]
     terms: Block = {}
-    margins, age = head.margins(clicks[BUCKETS]), as_of - clicks[TIME]
+    converted_by, age = models.converted_by(model, clicks[BUCKETS]), as_of - clicks[TIME]
     for name, horizon in HORIZONS.items():
         days = min(horizon / times.DAY, model.details["window_days"])
         weight = clicks[WEIGHT] * ((age >= horizon) & (age < horizon + times.DAY))
-        expected = weight * loss.converted_by(margins, head.shape, days)
+        expected = weight * converted_by(days)
         terms |= {
             f"{name}_seen": weight * (clicks[DELAY] < horizon),
             f"{name}_expected": expected,

@@ -5,15 +5,15 @@ from typing import Any
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from adspark import formats, storage, times
+from adspark import formats, times
 from adspark.cluster.blocks import on_disk
-from adspark.cluster.scoring import with_scores
 from adspark.config.conversion import Config
-from adspark.conversion import accounting
+from adspark.conversion import accounting, models
 from adspark.errors import InputError
 from adspark.frames import attribution, columns, events, values
 from adspark.frames.columns import BUCKETS, PREFIX, PROBLEM, ROW, STATUS, TIME, UNPARSED
 from adspark.serving.conversion import ConversionModel
+from adspark.staging import staged
 
 P = f"{PREFIX}p"
 _CLICK_VALUE = f"{PREFIX}click_value"
@@ -25,7 +25,7 @@ def run(
     """Scores every valid click of the range, anonymous ones too: they are bid on like any other."""
     if start >= end:
         raise InputError("--from must be before --to.")
-    with storage.output(spark, out, "predictions") as result:
+    with staged(spark, out, "predictions") as result:
         raw, clicks = _clicks(spark, config, model, start, end, path)
         with on_disk(clicks):
             found = {row[0]: row[1] for row in clicks.groupBy(STATUS).count().collect()}
@@ -35,17 +35,14 @@ def run(
             if not counts["kept"]:
                 raise InputError(f"There are no clicks from {times.show(start)} to {times.show(end)}. Check the range.")
             kept = clicks.where(F.col(STATUS) == "kept")
-            scored = with_probability(kept.select(*map(columns.col, columns.own(kept)), BUCKETS, _CLICK_VALUE), model)
+            kept = kept.select(*map(columns.col, columns.own(kept)), BUCKETS, _CLICK_VALUE)
+            scored = models.with_probability(kept, model, P)
             ecpm = {"ecpm": 1000 * F.col(_CLICK_VALUE) * F.col(P)} if config.bidding else {}
             result.table("predictions", columns.own_beside(scored, p_conversion=F.col(P), **ecpm))
             result.table("rejected", accounting.rejected(clicks))
         summary = {"clicks": counts["kept"], "duplicate": counts["duplicate"], "invalid": counts["invalid"]}
         result.json("summary.json", summary)
     return summary
-
-
-def with_probability(clicks: DataFrame, model: ConversionModel, name: str = P) -> DataFrame:
-    return with_scores(clicks, [BUCKETS], lambda block, model: {name: model.score(block[BUCKETS])}, [name], model)
 
 
 def _clicks(
@@ -60,7 +57,9 @@ def _clicks(
     bidding = config.bidding.model_dump() if config.bidding else {}
     priced = [name for name in bidding.values() if isinstance(name, str)]
     keys = [name for name in (section.id, section.advertiser) if name]
-    raw = formats.read(spark, section, "clicks", [section.time, *model.features.fields, *priced], optional=keys)
+    raw = formats.read(
+        spark, section, "clicks", [section.time, *model.features.fields, *priced], keys, model.features.nfc
+    )
     if not (section.id and set(keys) <= set(raw.columns)):
         section = section.model_copy(update={"id": None, "advertiser": None})
     section = events.settled(raw, section, "clicks", [*model.features.numeric, *priced])

@@ -15,6 +15,11 @@ _BINS = 1024
 _AGES = np.geomspace(1e-4, 1e4, 8000)  # in days
 
 
+def opening_click(clicks: float) -> float:
+    """Which click, counting from the oldest, marks the start of a log. A few strays from before it began don't."""
+    return min(max(clicks / 1000, 3), clicks)
+
+
 class Survey(NamedTuple):
     ages: np.ndarray  # the number of clicks in each of _AGES
     clicks: int  # this and the rest are of the history alone
@@ -43,9 +48,9 @@ class Survey(NamedTuple):
 
     @property
     def oldest_days(self) -> float:
-        """How far back the log goes. A few stray clicks from before it began don't count."""
+        """How far back the log goes."""
         older = np.cumsum(self.ages[::-1])
-        return float(_AGES[::-1][np.argmax(older >= min(max(older[-1] / 1000, 3), older[-1]))])
+        return float(_AGES[::-1][np.argmax(older >= opening_click(older[-1]))])
 
     def check(self, config: Config, as_of: int) -> None:
         period = f"from {times.show(max(as_of - times.span(config.history_days), 0))} to {times.show(as_of)}"

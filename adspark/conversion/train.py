@@ -9,7 +9,7 @@ import numpy as np
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from adspark import storage, times
+from adspark import times
 from adspark.cluster import scoring
 from adspark.cluster.blocks import SparkDataset, cache_blocks, regroup
 from adspark.config.conversion import Config
@@ -24,6 +24,7 @@ from adspark.maths.dataset import Block, Dataset
 from adspark.maths.linear import Linear
 from adspark.maths.losses import Loss
 from adspark.serving.conversion import ConversionModel
+from adspark.staging import staged
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ _BLOCK_ROWS = 30_000
 def run(
     spark: SparkSession, config: Config, as_of: int, out: str, warm_start: ConversionModel | None = None
 ) -> ConversionModel:
-    with storage.output(spark, out, ConversionModel.KIND) as result:
+    with staged(spark, out, ConversionModel.KIND) as result:
         model = from_logs(Logs.read(spark, config), as_of, warm_start)
         result.model(model.to_artifact())
     return model
@@ -81,7 +82,8 @@ def fit(rows: Dataset, survey: Survey, config: Config, as_of: int, starts: Start
     name, training = config.training.method, config.training
     method = methods.lookup(name, config)
     survey.check(config, as_of)
-    if survey.oldest_days < (least := method.least_days(config)) * 0.98:
+    if method.days_short(config, survey.oldest_days) > 0:
+        least = method.least_days(config)
         ready = as_of + times.span(least - survey.oldest_days)
         raise InputError(
             f"{name} needs {least:g} days of clicks before the cut-off, and the log has {survey.oldest_days:.1f}. "

@@ -26,11 +26,12 @@ from adspark.frames.columns import (
 from adspark.storage import Location
 
 _LABELLED = r"^[^|]*\|l\s+([^\s|]+)\s*\|p\s+([^\s|]+)\s*\z"
+_MAX_LINE_BYTES = 8 * text.MAX_LINE_BYTES  # room for the scores of the largest set
 _CLICK, _NO_CLICK = 0.001, 0.999
 
 
 def recognises(file: Location, encoding: str) -> bool:
-    if re.search(r"\.(parquet|parq|pq)$", file.name.lower()) or file.head(4) == b"PAR1":
+    if file.head(4) == b"PAR1":
         return False
     return re.search(r"^[^|,;\n]+\s\|[lf](\s|$)", text.head(file, encoding), re.MULTILINE) is not None
 
@@ -107,8 +108,9 @@ def _lines(found: list[Location], encoding: str) -> DataFrame:
     names = sorted(row[0] for row in spark.read.format("binaryFile").load(paths).select(files.file_column()).collect())
     # One number for the file and the split within it: a file's name on every line would double the shuffles.
     numbered = spark.createDataFrame([(name, k << 44) for k, name in enumerate(names)], f"{FILE} string, base long")
+    refusal = F.raise_error(F.concat_ws(" ", F.lit(text.LONG_LINE), "_metadata.file_path", F.lit("")))
     lines = spark.read.text(paths).select(
-        F.col("value").alias("line"),
+        F.when(F.octet_length("value") > _MAX_LINE_BYTES, refusal).otherwise(F.col("value")).alias("line"),
         files.file_column(),
         F.col("_metadata.file_block_start").alias("start"),
         F.monotonically_increasing_id().alias(LINE),

@@ -13,4 +13,4 @@ _COLUMNS = ("click_time", "conversion_time", *CRITEO_NUMERIC, *CRITEO_CATEGORICA
 
 def read(found: list[Location], table: Table, needed: Sequence[str]) -> list[Part]:
     text.head(found[0], table.encoding)  # refuses what isn't text
-    return [Part(csv.delimited(found, _COLUMNS, "\t", table.encoding), found)]
+    return [Part(csv.delimited(found, _COLUMNS, "\t", table.encoding), found, is_composed=True)]

@@ -19,6 +19,7 @@ from adspark.serving.features import plain_name
 from adspark.storage import Location
 
 _SEPARATORS = ",;\t|"
+_TOTAL = r"(?i)^((grand |sub-?)?totals?|sum|summe|gesamt)\s*(:|\z)"
 _SAMPLE_ROWS = 100
 _MAX_LINES_IN_ROW = 100
 
@@ -41,14 +42,20 @@ def read(found: list[Location], table: Table, needed: Sequence[str]) -> list[Par
         return layout
 
     layouts = files.grouped(found, look)
-    wide = text.is_wide(table.encoding)
-    spanning = set() if wide or not layouts else text.scan(found, table.encoding)
+    if not layouts:
+        return []
+    scanned = (
+        text.Scan({file.uri for file in found}, False)
+        if text.is_wide(table.encoding)
+        else text.scan(found, table.encoding)
+    )
     parts = []
     for layout, group in layouts.items():
         # Only a file with a newline inside quotes gives up being split between tasks.
         for multi_line in (False, True):
-            if chosen := [file for file in group if (wide or file.uri in spanning) == multi_line]:
-                parts.append(Part(_rows(chosen, layout._replace(multi_line=multi_line), titles, table), chosen))
+            if chosen := [file for file in group if (file.uri in scanned.spanning) == multi_line]:
+                rows = _rows(chosen, layout._replace(multi_line=multi_line), titles, table, needed)
+                parts.append(Part(rows, chosen, scanned.is_composed))
     return parts
 
 
@@ -78,7 +85,9 @@ def _find_header(sample: str, needed: Sequence[str]) -> tuple[Layout, list[list[
     return Layout(separator, tuple(header)), rows[:index]
 
 
-def _rows(found: list[Location], layout: Layout, titles: set[tuple[str, ...]], table: Table) -> DataFrame:
+def _rows(
+    found: list[Location], layout: Layout, titles: set[tuple[str, ...]], table: Table, needed: Sequence[str]
+) -> DataFrame:
     names = _column_names(layout.header)
     frame = delimited(found, names, layout.separator, table.encoding, multi_line=layout.multi_line)
     cells = [col(name) for name in names]
@@ -90,6 +99,10 @@ def _rows(found: list[Location], layout: Layout, titles: set[tuple[str, ...]], t
     if titles:
         content = F.concat_ws("\x1f", *(F.nullif(F.trim(cell), F.lit("")) for cell in cells))
         is_data &= ~content.isin(["\x1f".join(filter(None, title)) for title in titles])
+    # A row of totals has no key of its own: the first column needed is a time, or a set's id.
+    for key in (col(name) for name in names if needed and plain_name(name) == plain_name(needed[0])):
+        label = F.coalesce(*cells)
+        is_data &= ~((key.isNull() | (key == label)) & label.rlike(_TOTAL))
     frame = frame.where(is_data)
     if layout.multi_line:
         _refuse_runaway_quotes(frame, names, layout.separator)

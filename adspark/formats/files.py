@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
+from urllib.parse import unquote
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -67,6 +68,11 @@ def literal_paths(files: list[Location]) -> list[str]:
 
 def file_column() -> Column:
     return F.col("_metadata.file_path").alias(FILE)
+
+
+def shown(file: str | None) -> str:
+    """A value of FILE, as a user would write it."""
+    return re.sub(r"^file:/+", "/", unquote(file)) if file else "the DataFrame"
 
 
 def with_folder_columns(part: Part) -> DataFrame:

@@ -19,7 +19,7 @@ def read(found: list[Location], table: Table, needed: Sequence[str]) -> list[Par
         raise InputError(f"Spark can't split {table.encoding.upper()} JSON into lines. Save {found[0]} as UTF-8.")
     if text.head(found[0], table.encoding).lstrip().split("\n")[0].strip() in ("[", "{", "[{"):
         raise InputError(f"{found[0]} is one JSON document. Write it as JSON Lines: one object on each line.")
-    text.scan(found, table.encoding)
+    is_composed = text.scan(found, table.encoding).is_composed
     reader = found[0].spark.read.options(primitivesAsString=True, columnNameOfCorruptRecord=UNPARSED)
     if table.encoding != "utf-8":
         reader = reader.options(encoding=text.java_name(table.encoding), lineSep="\n")
@@ -33,4 +33,4 @@ def read(found: list[Location], table: Table, needed: Sequence[str]) -> list[Par
     frame = reader.schema(T.StructType([*fields, T.StructField(UNPARSED, T.StringType())]))
     problem = F.when(F.col(UNPARSED).isNotNull(), "the line is not a JSON object like the others")
     selected = [*(col(field.name) for field in fields), files.file_column(), problem.alias(PROBLEM), F.col(UNPARSED)]
-    return [Part(frame.json(files.literal_paths(found)).select(*selected), found)]
+    return [Part(frame.json(files.literal_paths(found)).select(*selected), found, is_composed)]

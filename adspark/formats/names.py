@@ -19,6 +19,7 @@ class Part(NamedTuple):
 
     frame: DataFrame
     files: list[Location]
+    is_composed: bool = False  # whether its text is known to be in NFC
 
 
 class MissingColumnError(InputError):

@@ -73,7 +73,7 @@ def mark_duplicates(events: DataFrame) -> DataFrame:
     """Among events that have no STATUS yet and share an id, all but the earliest become duplicates."""
     counts = F.col(STATUS).isNull() & F.col(ID).isNotNull()
     # Each advertiser numbers its own orders, so an id is unique only within one.
-    copies = _window(counts, SIDE, ADVERTISER, ID).orderBy(TIME, USER, *_content(events))
+    copies = _window(counts, SIDE, ADVERTISER, ID).orderBy(TIME, SEEN, USER, *_content(events))
     status = F.when(counts & (F.row_number().over(copies) > 1), "duplicate").otherwise(F.col(STATUS))
     return events.withColumn(STATUS, status)
 

@@ -32,7 +32,7 @@ def settle(
     order = decimal = None
     if any(re.match(YEAR_LAST, text) for text in sampled_dates):
         order = _date_order(_cells(frame, dates), section)
-    marked = [text.strip() for text in sampled_numbers if re.search(r"[0-9][.,][0-9]", text)]
+    marked = [text.strip() for text in sampled_numbers if re.search(r"\d[.,．，]\d", text)]
     if marked:
         plainly_dots = not any("," in text for text in marked) and any(re.search(r"^-?0\.|\.\d\d?$", t) for t in marked)
         decimal = "." if plainly_dots else _decimal_mark(_cells(frame, numbers), section)
@@ -49,6 +49,7 @@ def _examples(cells: DataFrame, *tests: Column) -> list[str | None]:
 
 def _date_order(cells: DataFrame, section: str) -> str:
     text = F.col("text")
+    cells = cells.groupBy(F.substring(text, 1, 11)).agg(F.min(text).alias("text"))  # one of each date will do
     first, second = (values.try_cast(F.regexp_extract(text, YEAR_LAST, part), "int") for part in (1, 2))
     day_first, month_first, slashed, short_year = _examples(
         cells,
@@ -68,7 +69,7 @@ def _date_order(cells: DataFrame, section: str) -> str:
 
 
 def _decimal_mark(cells: DataFrame, section: str) -> str:
-    text = F.regexp_replace("text", r"[^0-9.,eE+-]", "")
+    text = values.bare_number(F.col("text"))
     ambiguous = text.rlike(values.AMBIGUOUS_NUMBER)
     comma, dot, either_comma, either_dot, small_whole = _examples(
         cells,

@@ -12,9 +12,12 @@ from adspark.frames.columns import col
 
 DAY_FIRST, MONTH_FIRST = "day_first", "month_first"
 YEAR_LAST = r"^\s*([0-9]{1,2})[/.-]([0-9]{1,2})[/.-]([0-9]{4}|[0-9]{2})(?![0-9])"
+_TO_ISO = {DAY_FIRST: "$3-$2-$1", MONTH_FIRST: "$3-$1-$2", None: "?"}
+_PLAIN_YEAR_LAST = r"^[0-9]{1,2}[/.-][0-9]{1,2}[/.-][0-9]{4}( [0-9]{1,2}(:[0-9]{2}){1,2})?\z"  # needs no `_respell`
 _EPOCH_UNITS = {"epoch_seconds": 1e6, "epoch_millis": 1e3, "epoch_micros": 1.0, "epoch_nanos": 1e-3}
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 _MONTH = f"({'|'.join(_MONTHS)})[A-Z]*\\.?"
+_SERIAL = r"^4[0-9]{4}([.,][0-9]+)?\z"  # 2009 to 2036
 _OFFSET = r" ?(Z|UTC|GMT|(UTC|GMT)? ?[+-][0-9]{1,2}(:?[0-9]{2})?)"
 # Spark's cast alone is too lenient: it takes "2025" for a date, and "12:30" for today at that time.
 _ISO = rf"^[0-9]{{4}}-[0-9]{{1,2}}-[0-9]{{1,2}}([ T][0-9]{{1,2}}:[0-9]{{2}}(:[0-9]{{2}}(\.[0-9]+)?({_OFFSET})?)?)?\z"
@@ -65,9 +68,14 @@ def _from_usual_spellings(text: Column, order: str | None, zone: str) -> Column:
     afternoon = F.when(upper.rlike(r"(?<![0-9:])(0?[1-9]|1[01]):[0-9:.]+[\s\u202f]?P\.?M"), 12)
     twelve_hours = afternoon.when(upper.rlike(r"(?<![0-9:])12:[0-9:.]+[\s\u202f]?A\.?M"), -12).otherwise(0)
     respelt = values.try_cast(F.regexp_extract(_respell(upper, order), _ISO, 0), "timestamp")
-    is_iso = text.rlike(_ISO)
-    as_utc = F.when(is_iso, values.try_cast(text, "timestamp")).otherwise(
-        F.timestamp_micros(F.unix_micros(respelt) + twelve_hours.cast("long") * times.HOUR)
+    reordered = values.try_cast(F.regexp_replace(text, YEAR_LAST, _TO_ISO[order]), "timestamp")
+    # A spreadsheet's date that has lost its format counts days from 1899-12-30, and is good to a second.
+    serial = F.rint((values.try_cast(F.translate(text, ",", "."), "double") - 25569) * 86400).cast("long")
+    as_utc = (
+        F.when(text.rlike(_ISO), values.try_cast(text, "timestamp"))
+        .when(text.rlike(_PLAIN_YEAR_LAST), reordered)
+        .when(text.rlike(_SERIAL), F.timestamp_seconds(serial))
+        .otherwise(F.timestamp_micros(F.unix_micros(respelt) + twelve_hours.cast("long") * times.HOUR))
     )
     written = F.unix_micros(as_utc)
     if zone != "UTC":
@@ -78,14 +86,13 @@ def _from_usual_spellings(text: Column, order: str | None, zone: str) -> Column:
 
 def _respell(text: Column, order: str | None) -> Column:
     """Rewrites upper-case text towards ISO 8601, one habit at a time."""
-    year_last = {DAY_FIRST: "$3-$2-$1", MONTH_FIRST: "$3-$1-$2", None: "?"}[order]
     rules = [
         (r"[\s\u00a0\u202f]+", " "),
         (r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? ", ""),
         (r"^(20[0-9]{2})([0-9]{2})([0-9]{2})[T ]?([0-9]{2})([0-9]{2})([0-9]{2})(?![0-9])", "$1-$2-$3 $4:$5:$6"),
         (r"^(20[0-9]{2})([0-9]{2})([0-9]{2})(?![0-9])", "$1-$2-$3"),
         (r"^([0-9]{4})[/.]([0-9]{1,2})[/.]([0-9]{1,2})", "$1-$2-$3"),
-        (YEAR_LAST, year_last),
+        (YEAR_LAST, _TO_ISO[order]),
         (rf"^([0-9]{{1,2}})(?:ST|ND|RD|TH|\.)?[ /-]?{_MONTH}[ /,-]*([0-9]{{4}}|[0-9]{{2}})(?![0-9])", "$3-$2-$1"),
         (rf"^{_MONTH} ([0-9]{{1,2}})(?:ST|ND|RD|TH)?,? ([0-9]{{4}})", "$3-$1-$2"),
         (r"^([0-9]{2})-", "20$1-"),

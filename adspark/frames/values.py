@@ -12,7 +12,8 @@ from adspark.errors import InputError
 from adspark.frames.columns import col
 from adspark.serving.features import LARGEST, NULL_WORDS, TRUTH_WORDS, WHOLE_NUMBER
 
-_DECORATION = r"[\s\u00a0\u202f'’$€£]"
+_DECORATION = r"[\s\u00a0\u202f'’$€£¥\u3000]"
+_NEGATIVE = r"^(?:\(([0-9.,%]+)\)|([0-9.,%]+)-)\z"
 _DOT_DECIMAL = r"^[+-]?[0-9]{1,3}(,[0-9]{3})+(\.[0-9]*)?\z"
 _COMMA_DECIMAL = r"^[+-]?([0-9]*|[0-9]{1,3}(\.[0-9]{3})+)(,[0-9]*)?([eE][+-]?[0-9]+)?\z"
 AMBIGUOUS_NUMBER = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}\z"
@@ -80,15 +81,22 @@ def is_blank(frame: DataFrame, name: str) -> Column:
     return value.isNull() | F.isnan(value) if isinstance(kind, T.FloatType | T.DoubleType) else value.isNull()
 
 
+def bare_number(text: Column) -> Column:
+    """Without currency and spacing, with ASCII digits, and with an accountant's (5) or 5- as -5, and 5% as 5e-2."""
+    bare = F.translate(F.regexp_replace(text, _DECORATION, ""), "−０１２３４５６７８９．，－＋％", "-0123456789.,-+%")
+    return F.regexp_replace(F.regexp_replace(bare, _NEGATIVE, "-$1$2"), r"%\z", "e-2")
+
+
 def number(frame: DataFrame, name: str, decimal: str | None) -> Column:
     """Null if missing or unreadable. With no decimal mark known, 1,234 and 1.234 are unreadable."""
     value, kind = col(name), type_of(frame, name)
     if isinstance(kind, T.StringType):
-        bare = F.translate(F.regexp_replace(value, _DECORATION, ""), "\u2212", "-")
+        bare = bare_number(value)
         comma = F.when(bare.rlike(_COMMA_DECIMAL), F.translate(bare, ",.", "."))
         dot = F.when(bare.rlike(_DOT_DECIMAL), F.translate(bare, ",", "")).when(~bare.contains(","), bare)
         if decimal == ",":
-            value = try_cast(comma, "double")
+            plain = F.when(~value.contains("."), F.replace(value, F.lit(","), F.lit(".")))
+            value = F.coalesce(to_double(plain), try_cast(comma, "double"))
         else:
             plain = to_double(value if decimal else F.when(~value.contains("."), value))
             respelt = dot if decimal else F.when(~bare.rlike(AMBIGUOUS_NUMBER), F.coalesce(dot, comma))

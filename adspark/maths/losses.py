@@ -166,6 +166,7 @@ class Family(NamedTuple):
     margins: int
     models_delay: bool = False
     rare_margins: int = 1  # how many of the margins a rare bucket has weights for
+    shapes: int = 0  # shape parameters beside those of its time buckets
 
 
 FAMILIES = {
@@ -195,7 +196,7 @@ class Loss:
 
     @property
     def shapes(self) -> int:
-        return max(len(self.edges) - 1, 0)
+        return max(len(self.edges) - 1, 0) + self.family.shapes
 
     def __call__(self, margins: A, shape: A, label: A, time: A, weight: A) -> Evaluation:
         if margins.shape[1] < LANES:

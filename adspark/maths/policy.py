@@ -12,15 +12,15 @@ def preferences(margins: np.ndarray, shift: float) -> np.ndarray:
 
 def scores(preference: np.ndarray, starts: np.ndarray, scale: float, bonus: float) -> np.ndarray:
     """Every tied best gets the bonus. The displayed candidate comes first, so "the first best" would leak it."""
-    return scale * preference + bonus * (preference == _each(np.maximum, preference, starts))
+    return scale * preference + bonus * (preference == for_each(np.maximum, preference, starts))
 
 
 def softmax(score: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    odds = np.exp(score - _each(np.maximum, score, starts))
-    return odds / _each(np.add, odds, starts)
+    odds = np.exp(score - for_each(np.maximum, score, starts))
+    return odds / for_each(np.add, odds, starts)
 
 
-def _each(reduction: np.ufunc, values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+def for_each(reduction: np.ufunc, values: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """A set's reduction, for each of its candidates."""
     return np.repeat(reduction.reduceat(values, starts), np.diff(starts, append=len(values)))
 

@@ -8,7 +8,6 @@ import numpy as np
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
-from adspark import storage
 from adspark.cluster.blocks import on_disk
 from adspark.cluster.candidates import over_sets
 from adspark.config.placement import Config
@@ -20,9 +19,11 @@ from adspark.frames.off_policy import Policy
 from adspark.maths import policy
 from adspark.maths.dataset import Block
 from adspark.placement import rank
-from adspark.placement.log import P_CLICK, P_SAMPLED, PREFERENCE, Checked, Log, require_whole_sets, unseen
+from adspark.placement.log import P_CLICK, P_SAMPLED, PREFERENCE, Checked, Log, require_whole_sets
+from adspark.placement.seen import unseen
 from adspark.report import placement as report
 from adspark.serving.placement import PlacementModel
+from adspark.staging import staged
 
 _OUTCOME = (SET, DISPLAYED, CLICKED, WEIGHT, INVERSE_PROPENSITY)
 _SURPLUS = "it has one score more than it has candidates"
@@ -40,7 +41,7 @@ def run(
     if (model is None) == (predictions is None):
         raise InputError("Give either --model or --predictions.")
     clip = (config or Config()).evaluation.clip
-    with storage.output(spark, out, "policy evaluation") as result:
+    with staged(spark, out, "policy evaluation") as result:
         source = Log.read(spark, config, path, model).narrow()
         measured = of_model(source, model, clip, all_sets) if model else _of_file(source, str(predictions), clip)
         measured["verdict"] = report.verdict(measured)
@@ -79,7 +80,7 @@ def _terms(chances: Callable[[Block, np.ndarray], np.ndarray], sets: Block, star
     """A score with no candidate, and so no click probability, takes its share of the softmax and nothing else."""
     chance, p_click = chances(sets, starts), np.nan_to_num(sets[P_CLICK])
     summed = (chance * p_click, p_click, 1.0 - np.isnan(sets[P_CLICK]))
-    direct, total, size = (np.repeat(np.add.reduceat(x, starts), np.diff(starts, append=len(x))) for x in summed)
+    direct, total, size = (policy.for_each(np.add, x, starts) for x in summed)
     return {"chance": chance, "direct": direct, "uniform_direct": total / size, "size": size}
 
 

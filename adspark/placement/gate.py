@@ -11,7 +11,8 @@ from adspark.frames import off_policy
 from adspark.frames.columns import INVERSE_PROPENSITY, SET, WEIGHT
 from adspark.frames.off_policy import Policy
 from adspark.placement.evaluate import displayed_chances
-from adspark.placement.log import P_CLICK, Log, require_whole_sets, unseen
+from adspark.placement.log import P_CLICK, Log, require_whole_sets
+from adspark.placement.seen import unseen
 from adspark.serving.placement import PlacementModel
 
 

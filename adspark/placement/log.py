@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 import numpy as np
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -19,7 +18,7 @@ from adspark.config.placement import Config, Input
 from adspark.errors import InputError
 from adspark.formats import challenge, files
 from adspark.frames import candidates, columns
-from adspark.frames.columns import CONTENT, FILE, INVERSE_PROPENSITY, PROBLEM, SET, WEIGHT
+from adspark.frames.columns import FILE, INVERSE_PROPENSITY, PROBLEM, SET, WEIGHT
 from adspark.maths import policy, tokens
 from adspark.maths.dataset import Block
 from adspark.serving.artifact import Artifact
@@ -29,7 +28,6 @@ from adspark.storage import Location
 log = logging.getLogger(__name__)
 
 COLUMN_KEYS = {"set", "displayed", "clicked", "propensity", "weight", "non_click_weight"}  # a model remembers these
-FINGERPRINTS = 2048
 PREFERENCE, P_CLICK, P_SAMPLED = (f"{columns.PREFIX}{name}" for name in ("preference", "p_click", "p_sampled"))
 
 
@@ -64,18 +62,19 @@ class Log:
         model: PlacementModel | None = None,
         labelled: bool = True,
     ) -> "Log":
-        """A model brings its encoding and, unless the config has an [input], its column names."""
+        """A model brings its encoding, and those of its column names that the config doesn't state."""
         config = config or Config()
-        remembered = model and "input" not in config.model_fields_set
-        source = base.build(Input, model.details["input"]) if model and remembered else config.input
+        source = config.input
+        if model:
+            source = base.build(Input, model.details["input"] | source.model_dump(exclude_unset=True))
         source = source.model_copy(update={"path": path or source.path})
         if not source.path:
             raise InputError("No log was named. Give --input, or input.path in the config.")
         log.info("Reading the log")
         found = files.find(spark, source.path)
-        is_challenge = (
-            source.format == "challenge" if source.format else challenge.recognises(found[0], source.encoding)
-        )
+        is_challenge = source.format == "challenge"
+        if not source.format and formats.format_by_name(found[0]) in (None, "csv"):
+            is_challenge = challenge.recognises(found[0], source.encoding)
         encoding = model.encoding if model else _encoding(config, is_challenge)
         if is_challenge:
             if encoding.columns.tokens or source.where:
@@ -84,17 +83,15 @@ class Log:
             return cls(rows, source, encoding, True, labelled)
         outcome = [source.displayed, source.clicked, source.propensity, source.weight] if labelled else []
         needed = [source.set, *filter(None, [*outcome, encoding.tokens]), *encoding.columns.fields]
-        raw = formats.read(
-            spark, source, "input", needed, optional=["weight"] if labelled and not source.weight else []
-        )
+        optional = ["weight"] if labelled and not source.weight else []
+        raw = formats.read(spark, source, "input", needed, optional, encoding.columns.nfc)
         return cls(candidates.from_table(raw, source, encoding, labelled), source, encoding, False, labelled)
 
     @classmethod
     def of_frame(cls, frame: DataFrame, source: Input, encoding: Encoding) -> "Log":
         """A caller's unlabelled table."""
-        raw = formats.adopt(
-            frame, "candidates", [source.set, *filter(None, [encoding.tokens]), *encoding.columns.fields]
-        )
+        needed = [source.set, *filter(None, [encoding.tokens]), *encoding.columns.fields]
+        raw = formats.adopt(frame, "candidates", needed, None, encoding.columns.nfc)
         return cls(candidates.from_table(raw, source, encoding, labelled=False), source, encoding, False, False)
 
     def narrow(self) -> "Log":
@@ -126,42 +123,11 @@ class Log:
     def _report(self, spoiled: DataFrame, bad: int, total: int) -> None:
         first = spoiled.orderBy(F.col(PROBLEM).startswith("it has"), SET).head(1)[0]
         lines = self.rows.where(F.col(SET).eqNullSafe(first[SET]))
-        file = unquote(
-            lines.orderBy(F.col(PROBLEM).isNull(), FILE).select(FILE).head(1)[0][0] or "The DataFrame"
-        ).removeprefix("file:")
+        file = files.shown(lines.orderBy(F.col(PROBLEM).isNull(), FILE).select(FILE).head(1)[0][0])
         account = f"{file}, set {first[SET] or '(no id)':.80}: {first[PROBLEM]}. That is {bad:,} of {total:,} sets."
         if bad > self.source.max_invalid_share * total or bad == total:
             raise InputError(f"{account} Mend the log, or raise input.max_invalid_share to leave such sets out.")
         log.warning("Left out: %s", account)
-
-
-def fingerprints(sets: DataFrame) -> np.ndarray:
-    """A sample by which these sets can be recognised later."""
-    return np.array([row[0] for row in sets.select(CONTENT).orderBy(CONTENT).head(FINGERPRINTS)], np.int64)
-
-
-def unseen(checked: Checked, model: PlacementModel, for_tuning: bool = False) -> Checked:
-    """Without the sets that the model was trained on or, unless it is to be tuned again, tuned on."""
-
-    def recognises(sample: str) -> bool:
-        known = [(key,) for key in model.training_state.get(sample, np.zeros(0)).tolist()]
-        keys = checked.sets.sparkSession.createDataFrame(known, f"{CONTENT} long")
-        return bool(known) and not checked.sets.join(F.broadcast(keys), CONTENT, "left_semi").isEmpty()
-
-    if recognises("fingerprints"):
-        if not model.details["fit"]["holds_out"]:
-            raise InputError(
-                "The model was trained on this log and held none of it out, so any figure would flatter it. Give a "
-                "later log, or train with training.hold_out = true."
-            )
-        log.info("The model was trained on this log, so only the quarter held out (set id mod 4 = 3) is used.")
-        checked = checked.only(candidates.is_held_out())
-    if not for_tuning and recognises("tuning_fingerprints"):
-        log.info("The policy was tuned on half of these sets, so only the other half is used.")
-        checked = checked.only(~candidates.is_for_tuning())
-    if checked.sets.isEmpty():
-        raise InputError("The model has seen every set of this log. Give a later log.")
-    return checked
 
 
 def require_whole_sets(checked: Checked) -> None:

@@ -7,7 +7,6 @@ import numpy as np
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from adspark import storage
 from adspark.cluster.blocks import on_disk
 from adspark.cluster.candidates import over_sets
 from adspark.config.placement import Config
@@ -18,6 +17,7 @@ from adspark.maths import policy
 from adspark.maths.dataset import Block
 from adspark.placement.log import P_CLICK, P_SAMPLED, PREFERENCE, Log
 from adspark.serving.placement import PlacementModel
+from adspark.staging import staged
 
 SCORE, CHANCE, POSITION = (f"{PREFIX}{name}" for name in ("score", "chance", "position"))
 
@@ -25,7 +25,7 @@ SCORE, CHANCE, POSITION = (f"{PREFIX}{name}" for name in ("score", "chance", "po
 def run(
     spark: SparkSession, config: Config | None, path: str | None, model: PlacementModel, out: str
 ) -> dict[str, Any]:
-    with storage.output(spark, out, "ranking") as result:
+    with staged(spark, out, "ranking") as result:
         source = Log.read(spark, config, path, model, labelled=False)
         with source.checked(source.scored(model)) as checked:
             ranked = with_choices(checked.rows.drop(PROBLEM, WEIGHT, INVERSE_PROPENSITY), model)
@@ -58,5 +58,6 @@ def shown(ranked: DataFrame) -> DataFrame:
 
 def choices(chosen: dict[str, float], sets: Block, starts: np.ndarray) -> Block:
     scores = policy.scores(sets[PREFERENCE], starts, chosen["scale"], chosen["bonus"])
-    position = np.arange(len(scores)) - np.repeat(starts, np.diff(starts, append=len(scores)))
+    position = np.arange(len(scores))
+    position -= policy.for_each(np.minimum, position, starts)
     return {SCORE: scores, CHANCE: policy.softmax(scores, starts), POSITION: position}

@@ -9,7 +9,7 @@ import numpy as np
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from adspark import storage, times
+from adspark import times
 from adspark.cluster.blocks import cache_blocks, regroup, spread
 from adspark.config import base
 from adspark.config.placement import Config, Training
@@ -18,8 +18,10 @@ from adspark.frames import candidates
 from adspark.frames.columns import BUCKETS, CLICKED, DISPLAYED, SET, WEIGHT
 from adspark.maths import ftrl
 from adspark.maths.dataset import Block
-from adspark.placement.log import COLUMN_KEYS, FINGERPRINTS, Log, fingerprints
+from adspark.placement.log import COLUMN_KEYS, Log
+from adspark.placement.seen import fingerprints
 from adspark.serving.placement import PlacementModel
+from adspark.staging import staged
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +34,7 @@ def run(
     resume: PlacementModel | None = None,
     as_of: int | None = None,
 ) -> PlacementModel:
-    with storage.output(spark, out, PlacementModel.KIND) as result:
+    with staged(spark, out, PlacementModel.KIND) as result:
         config = config or Config()
         model = fit(Log.read(spark, config, path, resume).narrow(), config, resume, as_of)
         result.model(model.to_artifact())
@@ -42,15 +44,11 @@ def run(
 def fit(source: Log, config: Config, resume: PlacementModel | None = None, as_of: int | None = None) -> PlacementModel:
     """A resumed model keeps its encoding, and those of its settings and policy that the config doesn't state."""
     training, chosen = config.training, config.policy.model_dump()
-    state, known = ftrl.State.empty(training.members), np.zeros(0, np.int64)
+    state, saved = ftrl.State.empty(training.members), resume.training_state if resume else {}
     if resume:
         training = base.build(Training, resume.details["settings"] | training.model_dump(exclude_unset=True))
         chosen = resume.policy | config.policy.model_dump(exclude_unset=True)
-        saved = resume.training_state
-        state, known = (
-            ftrl.State(saved["state_buckets"], saved["state"], resume.details["fit"]["passes"]),
-            saved["fingerprints"],
-        )
+        state = ftrl.State(saved["state_buckets"], saved["state"], resume.details["fit"]["passes"])
         _check_resumable(resume, config, training)
     settings = ftrl.Settings(**training.model_dump(exclude={"hold_out"}))
     used = ~candidates.is_held_out() if training.hold_out else F.lit(True)
@@ -63,7 +61,7 @@ def fit(source: Log, config: Config, resume: PlacementModel | None = None, as_of
                 f"The sets to train on have no {'non-clicks' if True in classes else 'clicks'}. Give a longer log."
             )
         (clicks, click_weight), (others, other_weight) = classes[True], classes[False]
-        known = np.append(fingerprints(sets), known)[: 4 * FINGERPRINTS]
+        known = fingerprints(sets, saved.get("fingerprints"))
         log.info(
             "Training %d members on %s sets with %s clicks", settings.members, f"{clicks + others:,}", f"{clicks:,}"
         )
@@ -95,7 +93,7 @@ def fit(source: Log, config: Config, resume: PlacementModel | None = None, as_of
         "tuning": None,
     }
     offsets = {"calibration": calibration, "sampling": math.log(click_weight / other_weight)}
-    saved = {"state_buckets": state.buckets, "state": state.sums, "fingerprints": known}
+    saved = saved | {"state_buckets": state.buckets, "state": state.sums, "fingerprints": known}
     return PlacementModel(source.encoding, ensemble, chosen, offsets, details, saved)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from adspark import storage
 from adspark.cluster.candidates import over_sets
 from adspark.config.placement import Config
 from adspark.errors import InputError
@@ -17,8 +16,10 @@ from adspark.frames import candidates, off_policy
 from adspark.frames.columns import CLICKED, DISPLAYED, INVERSE_PROPENSITY, SET, WEIGHT
 from adspark.maths import policy
 from adspark.maths.dataset import Block
-from adspark.placement.log import PREFERENCE, Log, fingerprints, require_whole_sets, unseen
+from adspark.placement.log import PREFERENCE, Log, require_whole_sets
+from adspark.placement.seen import fingerprints, unseen
 from adspark.serving.placement import PlacementModel
+from adspark.staging import staged
 
 _SCALES = (0.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6)
 _SHIFTS = (0.0, 1.1875, 2.5)
@@ -29,7 +30,7 @@ Setting = tuple[str, float, float]  # the column of preferences, the scale and t
 def run(
     spark: SparkSession, config: Config | None, path: str | None, model: PlacementModel, out: str
 ) -> PlacementModel:
-    with storage.output(spark, out, PlacementModel.KIND) as result:
+    with staged(spark, out, PlacementModel.KIND) as result:
         tuned = tune(Log.read(spark, config, path, model).narrow(), model)
         result.model(tuned.to_artifact())
     return tuned

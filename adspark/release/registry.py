@@ -10,8 +10,9 @@ import uuid
 from typing import NamedTuple
 
 from adspark.errors import InputError
-from adspark.serving.artifact import REGISTRY_LOG, Artifact, registry_entry
-from adspark.storage import Location, Output
+from adspark.serving.artifact import REGISTRY_LOG, Artifact, registry_entry, resolve
+from adspark.staging import Output
+from adspark.storage import Location
 
 _MODELS = "models"
 _ASIDE = "_writing-"
@@ -21,6 +22,15 @@ class State(NamedTuple):
     number: int
     models: list[str]  # in the order published: the last is current
     rolled_back: list[str]
+
+
+def is_empty(folder: Location) -> bool:
+    """As on a nightly pipeline's first run, before anything has been published. A model's own folder is not empty."""
+    try:
+        resolve(folder)
+    except InputError:
+        return not registry_entry(folder)[0]
+    return False
 
 
 class Registry:

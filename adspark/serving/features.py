@@ -4,8 +4,9 @@ import difflib
 import math
 import numbers
 import re
+import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import ROUND_HALF_UP, Context, Decimal
 from functools import cached_property, lru_cache
 from typing import Any
@@ -27,8 +28,8 @@ _WHOLE_NUMBER = re.compile(WHOLE_NUMBER)
 
 
 def plain_name(name: str) -> str:
-    """What is left of a column's name when case and spacing are ignored."""
-    return re.sub(r"[\s_\-\ufeff]+", "_", name).strip("_").casefold()
+    """What is left of a column's name when case, spacing and the form of accents are ignored."""
+    return re.sub(r"[\s_\-\ufeff]+", "_", unicodedata.normalize("NFC", name)).strip("_").casefold()
 
 
 def category_text(value: Any) -> str:
@@ -51,6 +52,10 @@ def category_text(value: Any) -> str:
     if type(value).__name__ == "date":
         return value.isoformat()
     raise TypeError(value)
+
+
+def _composed_text(value: Any) -> str:
+    return unicodedata.normalize("NFC", category_text(value))
 
 
 def _fraction_text(value: Any) -> str:
@@ -87,11 +92,13 @@ class Features:
     numeric: tuple[str, ...] = ()
     crosses: tuple[tuple[str, ...], ...] = ()
     bits: int = 24
+    nfc: bool = field(default=True, compare=False)  # whether text is composed before it is hashed
 
     @classmethod
     def from_json(cls, definition: Mapping[str, Any]) -> "Features":
+        categorical, numeric = tuple(definition["categorical"]), tuple(definition["numeric"])
         crosses = tuple(map(tuple, definition["crosses"]))
-        return cls(tuple(definition["categorical"]), tuple(definition["numeric"]), crosses, definition["bits"])
+        return cls(categorical, numeric, crosses, definition["bits"], definition.get("nfc", False))
 
     @cached_property
     def tokens(self) -> tuple[tuple[str, ...], ...]:
@@ -114,7 +121,8 @@ class Features:
 
     @cached_property
     def _readers(self) -> list[tuple[str, Any]]:
-        return [(name, number_text if name in self.numeric else category_text) for name in self.fields]
+        category = _composed_text if self.nfc else category_text
+        return [(name, number_text if name in self.numeric else category) for name in self.fields]
 
     def texts(self, row: Mapping[str, Any]) -> list[bytes]:
         """The canonical text of each field."""

@@ -1,6 +1,7 @@
 """The placement model: what is stored, and how it ranks a set of candidates."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -45,7 +46,8 @@ class Encoding:
             raise InputError(f"This model reads the columns {', '.join(self.columns.fields)}. Give each as a dict.")
         if not isinstance(given, str | Sequence):
             raise InputError(f"A candidate's tokens are {given!r:.80}. Give text, or a list of texts.")
-        tokens = _TOKEN.findall(given if isinstance(given, str) else " ".join(map(str, given)))
+        text = given if isinstance(given, str) else " ".join(map(str, given))
+        tokens = _TOKEN.findall(unicodedata.normalize("NFC", text) if self.columns.nfc else text)
         if len(tokens) > MAX_TOKENS:
             raise InputError(f"A candidate has more than {MAX_TOKENS:,} tokens.")
         for token in tokens:

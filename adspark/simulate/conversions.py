@@ -6,9 +6,10 @@ from dataclasses import asdict
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from adspark import storage, times
+from adspark import times
 from adspark.cluster.scoring import generate
 from adspark.simulate.conversion_world import START, World
+from adspark.staging import staged
 
 _DEVICES = ("phone", "desktop", "tablet", "tv")
 _PREFIXES = {"user_id": "u", "advertiser_id": "a", "campaign_id": "c"}
@@ -21,7 +22,7 @@ def run(spark: SparkSession, world: World, out: str) -> dict[str, object]:
 
     event = ("time", "user_id", "advertiser_id")
     summary = asdict(world) | {"from": times.show(START), "to": times.show(START + world.days * times.DAY)}
-    with storage.output(spark, out, "simulated conversions") as result:
+    with staged(spark, out, "simulated conversions") as result:
         result.table("clicks", log("clicks", "click_id", *event, "campaign_id", *world.categorical, *world.numeric))
         result.table("conversions", log("conversions", "conversion_id", *event))
         result.table("truth", log("clicks", "click_id", "p_true", "delay_days"))

@@ -6,10 +6,10 @@ from typing import Any
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
-from adspark import storage
 from adspark.cluster.blocks import on_disk
 from adspark.cluster.scoring import generate
 from adspark.simulate.placement_world import KEPT_NON_CLICKS, TOKENS, World
+from adspark.staging import staged
 
 _TRUTH = dict.fromkeys(("set_id", "position"), "long") | dict.fromkeys(
     ("p_true", "propensity", "keep_probability"), "double"
@@ -25,7 +25,7 @@ def run(spark: SparkSession, world: World, out: str, as_table: bool = False) -> 
     tokens = [f"token_{k}" for k in range(TOKENS)]
     schema = _TRUTH | dict.fromkeys(["clicked", *tokens], "long")
     with (
-        storage.output(spark, out, "simulated placements") as result,
+        staged(spark, out, "simulated placements") as result,
         on_disk(generate(spark, world.chunks, world.chunk, schema)) as rows,
     ):
         displayed, clicked = F.col("position") == 0, F.col("clicked") == 1

@@ -46,7 +46,8 @@ def test_rewriting_the_future_changes_only_the_oracle(spark, logs, tmp_path, mon
 
     configs = [copy_logs(logs, tmp_path / "a"), copy_logs(logs, tmp_path / "b", other_clicks, other_conversions)]
     for config in configs:
-        config.write_text(config.read_text().partition("[features]")[0] + '[features]\ncategorical = ["device"]\n')
+        sections = '[features]\ncategorical = ["device"]\n[checks]\nmissing_data = false\n'
+        config.write_text(config.read_text().partition("[features]")[0] + sections)
     before, after = (first_mornings_models(spark, config, tmp_path / "out", monkeypatch) for config in configs)
     rows = [{"device": device} for device in ("phone", "desktop", "tablet", "tv", "new")]
     assert set(before) == set(methods.METHODS)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from adspark import api
-from adspark.errors import InputError
+from adspark.errors import InputError, QualityError
 from adspark.serving import load
 from tests.helpers import copy_logs, in_browser, read_json
 
@@ -189,6 +189,40 @@ def test_conversions_with_dates_alone_are_refused_until_declared(spark):
     )
 
 
+def two_logs(spark, user="id", wait="0", last_day=99):
+    """40 days of clicks, of which a fifth convert."""
+    clicks = joined(spark, 20_000, "id % 5 = 0")[0]
+    conversions = clicks.where("bought = 1").selectExpr(f"{user} as id", f"at + {wait} as at")
+    keys = {"time": "at", "user": "id", "time_format": "epoch_seconds"}
+    return clicks, conversions.where(f"at < {last_day} * 86400"), api.config(clicks=keys, conversions=keys)
+
+
+def test_conversions_that_stop_matching_their_clicks_stop_the_job(spark):
+    with pytest.raises(QualityError, match="stopped matching clicks on 1970-02-07"):
+        api.attribute(*two_logs(spark, user="if(at < 37 * 86400, id, -id)"), "1970-02-10")
+
+
+def test_a_conversion_log_cut_short_after_the_last_click_stops_the_job(spark):
+    wait = "pmod(hash(id), 20 * 86400)"
+    api.attribute(*two_logs(spark, wait=wait), "1970-04-01")
+    with pytest.raises(QualityError, match="conversion log ends at 1970-02-15"):
+        api.attribute(*two_logs(spark, wait=wait, last_day=45), "1970-04-01")
+
+
+def test_a_joined_log_whose_conversions_precede_their_clicks_is_refused(spark):
+    frame, clicks = joined(spark, 2000, "id % 10 = 9")
+    with pytest.raises(InputError, match="200 of 200 conversions come before their own click"):
+        api.attribute(frame.selectExpr("at", "bought_at - 3600 as bought_at"), None, api.config(clicks=clicks), 10**7)
+
+
+def test_one_broken_file_is_not_hidden_by_a_long_log(cli, logs, model, tmp_path):
+    config = copy_logs(logs, tmp_path)
+    today = pd.read_parquet(logs / "clicks")[:100]
+    today.assign(time=pd.Series([None] * 100, dtype=today.time.dtype)).to_parquet(tmp_path / "clicks/today.parquet")
+    period = ["--from", "2025-02-15", "--to", "2025-02-16", "--out", tmp_path / "p"]
+    assert "today.parquet" in cli("predict", "--config", config, "--model", model, *period, status=2).err
+
+
 def test_a_stray_old_click_is_not_a_window_of_history(spark):
     frame, clicks = joined(spark, 2000, "id % 5 = 0")
     with pytest.raises(InputError, match=r"needs 30 days.*has 10\.0"):
@@ -213,6 +247,7 @@ def test_nested_and_dotted_columns_pass_through_predict(spark, logs, model):
     assert list(scored.columns[-3:]) == ["geo.country", "Avg. CPC", "p_conversion"] and len(scored) == 3
 
 
-def test_a_monitor_with_nothing_to_check_says_so(cli, logs, model, tmp_path):
-    arguments = ["--config", logs / "config.toml", "--model", model, "--as-of", "2026-01-01", "--out", tmp_path]
-    assert "no clicks" in cli("monitor", *arguments, status=3).err
+@pytest.mark.parametrize(("as_of", "period"), [("2026-01-01", "week"), ("2025-02-22", "last day")])
+def test_a_monitor_with_nothing_to_check_says_so(cli, logs, model, tmp_path, as_of, period):
+    arguments = ["--config", logs / "config.toml", "--model", model, "--as-of", as_of, "--out", tmp_path]
+    assert f"no clicks in the {period}" in cli("monitor", *arguments, status=3).err

@@ -1,6 +1,10 @@
 import bz2
 import gzip
 import json
+import os
+import subprocess
+import sys
+import unicodedata
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,6 +17,7 @@ from adspark.config.base import Table
 from adspark.config.conversion import Config, Log
 from adspark.conversion.logs import Logs
 from adspark.errors import InputError
+from adspark.formats import accents
 from adspark.frames import events, timestamps
 from adspark.frames.columns import PROBLEM, SIDE, TIME
 
@@ -41,6 +46,8 @@ def test_files_as_people_save_them_give_the_clean_rows(spark, tmp_path):
         "headers [1].csv": CLEAN.replace("user,time,ad", " User , TIME,Ad "),
         "order.csv": 'ad,user,time\n"é",007,2025-03-01\nb,8,2025-03-02\n',
         "trailing.csv": CLEAN.replace("\n", ",\n"),
+        "totals.csv": CLEAN + "Total,,2\n",
+        "decomposed.csv": unicodedata.normalize("NFD", CLEAN),
         "day=1/packed.csv.gz": gzip.compress(CLEAN.encode()),
         "day=2/packed.csv.bz2": bz2.compress(CLEAN.encode()),
     }
@@ -57,7 +64,7 @@ def test_files_as_people_save_them_give_the_clean_rows(spark, tmp_path):
     [
         ("a.csv", CLEAN.encode("utf-16"), "UTF-16"),
         ("a.csv", CLEAN.encode("cp1252"), "windows-1252"),
-        ("a.jsonl", JSON, "utf8"),
+        ("a.jsonl", JSON.replace(r"\u00e9", r"e\u0301"), "utf8"),
     ],
     ids=["utf-16", "windows-1252", "jsonl"],
 )
@@ -65,6 +72,29 @@ def test_declared_encodings_and_json_lines(spark, tmp_path, name, content, encod
     assert [
         tuple(row) for row in read(spark, tmp_path, {name: content}, encoding=encoding).select(*NAMES).collect()
     ] == ROWS
+
+
+def test_every_character_that_composition_can_change_is_looked_for(spark):
+    characters = [chr(code) for code in range(0x30000) if unicodedata.category(chr(code)) != "Cs"]
+    changing = {c for c in characters if unicodedata.combining(c) or not unicodedata.is_normalized("NFC", c)}
+    changing |= {
+        part for c in characters if unicodedata.is_normalized("NFC", c) for part in unicodedata.normalize("NFD", c)[1:]
+    }
+    changing = {c for c in changing if unicodedata.ucd_3_2_0.category(c) != "Cn"}  # Java's tables may be older
+    assert spark.range(1).select(F.regexp_replace(F.lit("".join(changing)), accents.UNSETTLED, "")).first()[0] == ""
+
+
+def test_a_table_is_composed_before_it_is_filtered_unless_the_model_was_not(spark):
+    names = [unicodedata.normalize("NFD", name) for name in ("Malmö", "서울")]
+    frame = spark.createDataFrame([(names[0], names), ("Lund", None)], "city string, tokens array<string>")
+    found = formats.adopt(frame, "clicks", ["tokens"], "city = 'Malmö'", nfc=True)
+    assert [row[:2] for row in found.collect()] == [("Malmö", ["Malmö", "서울"])]
+    assert formats.adopt(frame, "clicks", ["city"], None, nfc=False).first().city == names[0]
+
+
+def test_a_filter_may_name_a_nested_field(spark):
+    frame = spark.createDataFrame([(("geo.city",),), (("Lund",),)], "geo struct<city: string>")
+    assert formats.adopt(frame, "clicks", [], "Geo.city = 'geo.city'", nfc=True).first()["geo.city"] == "geo.city"
 
 
 def test_quotes_and_ragged_rows(spark, tmp_path):
@@ -102,6 +132,15 @@ def test_a_large_clean_file_is_split_between_tasks(spark, tmp_path):
 def test_what_cannot_be_read_is_named(spark, tmp_path, files, message):
     with pytest.raises(InputError, match=message):
         read(spark, tmp_path, files)
+
+
+@pytest.mark.slow
+def test_a_line_larger_than_the_heap_is_refused(tmp_path):
+    start = CLEAN + "9,t,b\n" * 20_000
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(start.encode()) + gzip.compress(b"x" * 2**20) * 2000)
+    command = [sys.executable, "-m", "adspark", "init", "--clicks", tmp_path]
+    ended = subprocess.run(command, env=os.environ | {"ADSPARK_DRIVER_MEMORY": "600m"}, capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr.count("\n")) == (2, 1) and "a line of over 1 MiB" in ended.stderr
 
 
 def test_one_instant_in_every_form(spark, tmp_path):

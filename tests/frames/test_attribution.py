@@ -24,9 +24,9 @@ event = st.tuples(
 
 
 def brute_force(events):
-    """The rules, one pair of events at a at. Returns each event's status and delay."""
+    """The rules, one pair of events at a time. Returns each event's status and delay."""
     status, delay, ids = {}, {}, set()
-    for user, advertiser, side, _, seen, key, number in sorted(events, key=lambda e: (e[3], e[0] or "", e[6])):
+    for user, advertiser, side, _, seen, key, number in sorted(events, key=lambda e: (e[3], e[4], e[0] or "", e[6])):
         if seen >= AS_OF or user is None:
             status[number] = "after_as_of" if seen >= AS_OF else "anonymous"
         elif key and (side, advertiser, key) in ids:

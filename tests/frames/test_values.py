@@ -9,7 +9,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from adspark import api, times
+from adspark import api, formats, times
 from adspark.errors import InputError
 from adspark.frames import conventions, timestamps, values
 from adspark.frames.columns import BUCKETS
@@ -22,7 +22,7 @@ texts = st.one_of(st.none(), st.text(max_size=40), st.sampled_from(["7.0", " 7 "
 reals = st.one_of(
     st.none(), st.floats(), st.integers(-99, 99).map(float), st.integers(-70, 70).map(lambda k: 2 ** (k / 2))
 )
-AWKWARD = ["a" * n for n in range(1, 8)] + ["é", "🙂", "", None], [-1.0, 0.0, 0.3, 1.2e6, math.nan] * 3
+AWKWARD = ["a" * n for n in range(1, 8)] + ["é", "e\u0301", "🙂", "", None], [-1.0, 0.0, 0.3, 1.2e6, math.nan] * 3
 
 
 @settings(max_examples=6)
@@ -30,7 +30,8 @@ AWKWARD = ["a" * n for n in range(1, 8)] + ["é", "🙂", "", None], [-1.0, 0.0,
 @example([(text, 7, size, size) for text, size in zip(*AWKWARD, strict=False)])
 def test_spark_and_the_scorer_hash_alike(spark, rows):
     frame = spark.createDataFrame(rows, "text string, whole long, real double, size double")
-    found = [row[0] for row in with_buckets(frame, FEATURES).select(BUCKETS).collect()]
+    raw = formats.adopt(frame, "clicks", FEATURES.fields, None, nfc=True)
+    found = [row[0] for row in with_buckets(raw, FEATURES).select(BUCKETS).collect()]
     assert found == [FEATURES.buckets(dict(zip(frame.columns, row, strict=True))) for row in rows]
 
 
@@ -79,8 +80,9 @@ def test_the_usual_spellings_of_a_time(spark):
         *("2025-03-14 10:09:00 -0500", "2025-03-14 15:09:00 UTC", "2025/03/14 15:09", "20250314T150900Z"),
         *("14.03.2025 15:09", "14/03/2025 3:09 PM", "14 Mar 2025 15:09", "14-Mar-25 15:09", " 2025-03-14t15:09:00z "),
         *("March 14, 2025 at 3:09 pm", "Fri, 14 Mar 2025 15:09:00 GMT", "1741964940", "1741964940000", "1741964940.0"),
+        *("45730.63125", "45730,631251"),
     ]
-    unreadable = ["2025", "12:30", "now", "2025-02-30", "2025-03-14 25:00", "45730.6", "2025-03-14 15:09 EST", ""]
+    unreadable = ["2025", "12:30", "now", "2025-02-30", "2025-03-14 25:00", "730.6", "2025-03-14 15:09 EST", ""]
     frame = column(spark, [*same, "2025-03-14 12:09 AM", *unreadable])
     found = [row[0] for row in frame.select(timestamps.instant(frame, "x", "day_first", "UTC")).collect()]
     assert found == [times.parse("2025-03-14T15:09")] * len(same) + [times.parse("2025-03-14T00:09")] + [None] * len(
@@ -111,6 +113,14 @@ def test_what_is_ambiguous_names_the_key_to_set(spark):
 def test_with_no_mark_settled_an_ambiguous_number_is_unreadable(spark):
     frame = column(spark, ["12", "1.25", "1.250", "1,250"])
     assert [row[0] for row in frame.select(values.number(frame, "x", None)).collect()] == [12, 1.25, None, None]
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_numbers_as_spreadsheets_show_them(spark, mark):
+    shown = {"(1.5)": -1.5, "1.5-": -1.5, "($2)": -2, "１２.５": 12.5, "12.5%": 0.125, "1%0": None, "(-1)": None}
+    frame = column(spark, [text.replace(".", mark) for text in shown])
+    assert conventions.settle(frame, "clicks", [], ["x"]) == (None, mark)
+    assert [row[0] for row in frame.select(values.number(frame, "x", mark)).collect()] == list(shown.values())
 
 
 def test_decimal_commas_are_settled_and_read(spark):

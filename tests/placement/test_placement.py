@@ -10,7 +10,9 @@ import pytest
 from adspark import api
 from adspark.config import base
 from adspark.config.placement import Config
+from adspark.frames.columns import WEIGHT
 from adspark.placement import train
+from adspark.placement.log import Log
 from adspark.serving import load
 from adspark.simulate import placements
 from adspark.simulate.placement_world import World
@@ -54,6 +56,14 @@ def test_a_table_in_any_order_trains_the_same_model(cli, spark, world, tmp_path)
     found, expected = load(tmp_path / "m"), load(world / "model")
     np.testing.assert_allclose(found.ensemble.weights, expected.ensemble.weights, atol=1e-6)
     assert found.offsets == pytest.approx(expected.offsets) and found.offsets["sampling"] == pytest.approx(np.log(0.1))
+
+
+def test_a_config_that_only_names_a_log_keeps_the_models_columns(spark, world, tmp_path):
+    (tmp_path / "log.csv").write_text("set_id,displayed,clicked,propensity,features,stands_for\n1,1,0,0.5,a,10\n")
+    model = load(world / "model")
+    model = replace(model, details=model.details | {"input": model.details["input"] | {"weight": "stands_for"}})
+    config = base.build(Config, {"input": {"path": str(tmp_path / "log.csv")}})
+    assert Log.read(spark, config, None, model).rows.first()[WEIGHT] == 10
 
 
 def test_resuming_a_saved_model_equals_training_on(cli, world, tmp_path):
@@ -177,6 +187,12 @@ def test_a_fault_is_named_with_its_file_and_set(cli, tmp_path, name, text, messa
         f"{name}, {message}"
         in cli("placement", "train", "--input", tmp_path / name, "--out", tmp_path / "m", status=2).err
     )
+
+
+def test_an_overlong_line_is_refused_before_it_is_parsed(cli, tmp_path):
+    (tmp_path / "log.txt").write_text("7 |l 0.001 |p 2|f 2:1\n7 |f " + "1" * 2**23)
+    error = cli("placement", "train", "--input", tmp_path / "log.txt", "--out", tmp_path / "m", status=2).err
+    assert f"{tmp_path}/log.txt has a line of over" in error
 
 
 @pytest.mark.parametrize(

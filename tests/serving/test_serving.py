@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,14 @@ def test_a_misspelt_feature_is_not_taken_for_a_missing_one():
         model.predict({"devise": "phone"})
     with pytest.raises(InputError, match="'visits' is 'many'"):
         model.predict({"visits": "many"})
+
+
+def test_accents_are_composed_unless_the_model_was_trained_without():
+    composed, decomposed = {"device": "é"}, {"device": "e\u0301"}
+    stored = load(STORED / "registry").features
+    assert stored.buckets(composed) != stored.buckets(decomposed)
+    current = Features.from_json(asdict(replace(stored, nfc=True)))
+    assert current.buckets(decomposed) == current.buckets(composed) == stored.buckets(composed)
 
 
 def test_a_cross_keeps_its_values_apart():

@@ -37,6 +37,10 @@ class Method(NamedTuple):
             return lag + min(config.history_days, config.window_days / 10)
         return config.window_days if self.needs_whole_window else 0.0
 
+    def days_short(self, config: Config, oldest_days: float) -> float:
+        """Positive if the log is too short. One that starts some hours into its first day will do."""
+        return 0.98 * self.least_days(config) - oldest_days
+
 
 METHODS = {
     "dfm": Method(dfm.bucketed, needs_whole_window=True),
