@@ -1,5 +1,6 @@
 """A DataFrame as cached NumPy blocks, and the one bridge from the trainers to `RDD.treeAggregate`."""
 
+import gc
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -114,16 +115,20 @@ class SparkDataset:
             value = right[0] if left[0] is None else left[0] if right[0] is None else merge(left[0], right[0])
             return value, left[1] + right[1]
 
+        def partial(blocks: Iterable[Block]) -> Any:
+            _spare_the_collector()
+            return work(blocks, broadcast.value), ()
+
         def total(partials: RDD) -> Any:
             return partials.treeAggregate((None, ()), add, add, self._depth(result_bytes))
 
         def from_file(file: mapped.File) -> Any:
             blocks = mapped.read(file)
-            return (None, (file.partition,)) if blocks is None else (work(blocks, broadcast.value), ())
+            return (None, (file.partition,)) if blocks is None else partial(blocks)
 
         def from_cache(wanted: Iterable[int]) -> RDD:
             return self._blocks.mapPartitionsWithIndex(
-                lambda index, blocks: [(work(blocks, broadcast.value), ())] if index in wanted else []
+                lambda index, blocks: [partial(blocks)] if index in wanted else []
             )
 
         try:
@@ -162,6 +167,13 @@ class SparkDataset:
             return 1
         most = min(16, self._result_room() // result_bytes)
         return next((depth for depth in range(1, 12) if _last_level(partitions, depth) <= most), 12)
+
+
+def _spare_the_collector() -> None:
+    """A worker collects garbage after each task, and walking numba's objects can take longer than the task did."""
+    if len(gc.get_objects()) > 20_000:  # those not yet frozen: it is so only after an import or a compilation
+        gc.collect()
+        gc.freeze()
 
 
 def _last_level(partitions: int, depth: int) -> int:
