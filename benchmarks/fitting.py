@@ -165,12 +165,12 @@ def copies(count: int) -> dict[str, Any]:
 
 def all_pairs() -> None:
     measure(crossed, 2, 400)
-    measure(crossed, 200, 3)
+    measure(crossed, 200, 4)
 
 
 def crossed(partitions: int, passes: int) -> dict[str, Any]:
     """153 tokens a click, under Spark's default maxResultSize."""
-    lab = Lab(World(days=DAYS, clicks_per_day=50_000, wide=True))
+    lab = Lab(PAPER_SIZE)
     lab.features["crosses"] = list(itertools.combinations([*lab.features["categorical"], *lab.features["numeric"]], 2))
     with posed(hashed_rows(session.start(), lab), lab, partitions=partitions) as problem:
         return timed_passes(problem, passes)[0]

@@ -1,5 +1,6 @@
 """The command line: arguments, progress and exit status. Commands import their jobs late, so help is instant."""
 
+import io
 import logging
 import os
 import sys
@@ -15,6 +16,8 @@ def main(*command: str) -> None:
     """Runs `command` with this process's arguments, and exits with its status."""
     # Idle BLAS threads spin, and in local mode they would take the cores from the executors.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale: `init` prints TOML
     log = logging.getLogger("adspark")
     log.handlers, log.propagate = [Progress()], False
     log.setLevel(logging.INFO)
