@@ -12,11 +12,14 @@ from adspark.conversion import attribute, evaluate, train
 from adspark.placement import evaluate as evaluate_policy
 from adspark.placement import train as train_policy
 from adspark.placement import tune
+from adspark.report.conversion import calibration_sentence
 from adspark.simulate import conversion_world, placement_world, placements
 from adspark.simulate import conversions as simulated
 from adspark.staging import staged
 
 log = logging.getLogger(__name__)
+
+_SIMULATED = "These logs are simulated."
 
 
 def conversions(spark: SparkSession, out: str, clicks_per_day: int) -> list[dict[str, Any]]:
@@ -24,13 +27,18 @@ def conversions(spark: SparkSession, out: str, clicks_per_day: int) -> list[dict
     cut_off, end, matured = (conversion_world.START + day * times.DAY for day in (45, 47, 77))
     with staged(spark, out, "demo") as result:
         folder, results = result.staging.uri, []
-        log.info("Simulating %s clicks", f"{47 * clicks_per_day:,}")
+        log.info("== Simulating %s clicks", f"{47 * clicks_per_day:,}")
         simulated.run(spark, conversion_world.World(days=47, clicks_per_day=clicks_per_day), f"{folder}/logs")
         config = base.load(Config, f"{folder}/logs/config.toml")
+        log.info("== Accounting for every row")
         attribute.run(spark, config, cut_off, f"{folder}/attributed")
         for method, suffix in [("naive", "-naive"), ("dfm", "")]:
+            log.info("== Training %s", method)
             model = train.run(spark, config.with_training(method=method), cut_off, f"{folder}/model{suffix}")
-            results.append(evaluate.run(spark, config, model, cut_off, end, matured, f"{folder}/evaluation{suffix}"))
+            log.info("== Judging %s on the next two days' clicks", method)
+            remarks = [*(calibration_sentence("On the same clicks, naive", naive) for naive in results), _SIMULATED]
+            report = f"{folder}/evaluation{suffix}"
+            results.append(evaluate.run(spark, config, model, cut_off, end, matured, report, remarks))
     return results
 
 
@@ -39,8 +47,12 @@ def placement(spark: SparkSession, out: str) -> dict[str, Any]:
     with staged(spark, out, "demo") as result:
         folder = result.staging.uri
         for name, first_set in [("logs", 0), ("later-logs", 100_000)]:
-            log.info("Simulating 100,000 candidate sets")
+            log.info("== Simulating 100,000 candidate sets: %s", name)
             placements.run(spark, placement_world.World(sets=100_000, first_set=first_set), f"{folder}/{name}")
+        log.info("== Training on the first log")
         model = train_policy.run(spark, None, f"{folder}/logs/log", f"{folder}/untuned-model")
+        log.info("== Tuning the policy on the first log")
         model = tune.run(spark, None, f"{folder}/logs/log", model, f"{folder}/model")
-        return evaluate_policy.run(spark, None, f"{folder}/later-logs/log", f"{folder}/evaluation", model)
+        log.info("== Judging the policy on the later log")
+        later, report = f"{folder}/later-logs/log", f"{folder}/evaluation"
+        return evaluate_policy.run(spark, None, later, report, model, remarks=[_SIMULATED])

@@ -165,7 +165,7 @@ def copies(count: int) -> dict[str, Any]:
 
 def all_pairs() -> None:
     measure(crossed, 2, 400)
-    measure(crossed, 200, 4)
+    measure(crossed, 200, 3)
 
 
 def crossed(partitions: int, passes: int) -> dict[str, Any]:

@@ -20,7 +20,8 @@ from adspark.storage import Location
 from benchmarks.harness import DATA, timed
 
 _LOGGING = """\
-rootLogger.level = off
+rootLogger.level = error
+rootLogger.appenderRef.steps.ref = steps
 appender.steps.type = File
 appender.steps.name = steps
 appender.steps.fileName = {}
@@ -29,7 +30,6 @@ appender.steps.layout.type = PatternLayout
 appender.steps.layout.pattern = %m%n
 logger.breeze.name = breeze.optimize
 logger.breeze.level = info
-logger.breeze.appenderRef.steps.ref = steps
 """
 
 
@@ -44,6 +44,7 @@ def mllib(examples: Callable[[SparkSession], DataFrame], bits: int, l2: float, l
     options = {
         "spark.master": "local[*]",
         "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
         "spark.driver.memory": "18g",
         "spark.driver.maxResultSize": "0",
         "spark.driver.extraJavaOptions": f"-XX:+UseParallelGC -Dlog4j2.configurationFile={logging.as_uri()}",

@@ -73,6 +73,12 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     Console(width=None if sys.stdout.isatty() else 160).print(table)
 
 
+def hide_passes() -> None:
+    """For a job of many fits. On a terminal each pass overwrites the last, but a log file would fill with them."""
+    for handler in logging.getLogger("adspark").handlers:
+        handler.addFilter(lambda record: sys.stderr.isatty() or not getattr(record, "transient", False))
+
+
 class Progress(logging.Handler):
     """Writes to standard error. On a terminal, a record logged with `extra={"transient": True}` is overwritten."""
 

@@ -5,7 +5,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from adspark.cli.common import AsOf, ConfigPath, ModelPath, Out, WarmStart, app, number, print_table, time_option
+from adspark.cli.common import (
+    AsOf,
+    ConfigPath,
+    ModelPath,
+    Out,
+    WarmStart,
+    app,
+    hide_passes,
+    number,
+    print_table,
+    time_option,
+)
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -117,18 +128,21 @@ def backtest(
     from adspark.conversion import backtest
     from adspark.report.conversion import backtest_verdict
 
+    hide_passes()
     measured = backtest.run(*begin(config), start, days, as_of, out, methods.replace(",", " ").split(), protocol)
-    formats = {"log_loss": ".4f", "calibration": ".3f", "gap_closed": ".0%"}
-    has_recent = any(result["recent"]["clicks"] for result in measured["methods"].values())
-    parts = ["overall", "recent"] if has_recent else ["overall"]
-    rows = [
-        [name, *(number(result[part][key], spec) for part in parts for key, spec in formats.items())]
-        for name, result in sorted(measured["methods"].items(), key=lambda item: item[1]["overall"]["log_loss"] or 0)
-    ]
+    results = dict(sorted(measured["methods"].items(), key=lambda item: item[1]["overall"]["log_loss"] or 0))
+    tested = results["naive"]
+    parts = ["overall", "recent"] if tested["recent"]["clicks"] else ["overall"]
+    rows = [[name, *(text for part in parts for text in _figures(result[part]))] for name, result in results.items()]
     header = ["log loss", "predicted\n÷ actual", "gap\nclosed"]
-    recent = ["recent campaigns:\nlog loss", *header[1:]] if has_recent else []
-    print_table(["method", *header, *recent], rows)
-    print("", *backtest_verdict(measured), f"Report: {out}/report.html", sep="\n")
+    print_table(["method", *header, *(["recent:\nlog loss", *header[1:]] if "recent" in parts else [])], rows)
+    size = f"On {tested['overall']['clicks']:,} clicks with {tested['overall']['conversions']:,.0f} conversions:"
+    print("", size, *backtest_verdict(measured), f"Report: {out}/report.html", sep="\n")
+
+
+def _figures(cell: dict[str, Any]) -> list[str]:
+    gap = "unclear" if (cell["gap_closed_ci95"] or 0) > 1 else number(cell["gap_closed"], ".0%")
+    return [number(cell["log_loss"]), number(cell["calibration"], ".3f"), gap]
 
 
 @app.command(rich_help_panel=PANEL)

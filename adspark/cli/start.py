@@ -15,13 +15,14 @@ ClicksPerDay = Annotated[int, typer.Option(min=100, max=10**9, help="The size of
 
 @app.command(rich_help_panel=PANEL)
 def demo(
-    out: Out = "demo",
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="Default: demo, or placement-demo.")] = None,
     placement: Annotated[bool, typer.Option("--placement", help="Learn and judge a placement policy instead.")] = False,
     clicks_per_day: ClicksPerDay = 25_000,
 ) -> None:
     """Simulate logs, train on them, and write a report."""
     from adspark import demo, session
 
+    out = out or ("placement-demo" if placement else "demo")
     if placement:
         print_policies(demo.placement(session.start(), out))
     else:
@@ -34,7 +35,7 @@ def init(
     clicks: Annotated[str, typer.Option(metavar="PATH", help="The click log: a file, folder or glob.")],
     conversions: Annotated[str | None, typer.Option(metavar="PATH", help="Leave out if the log is joined.")] = None,
     file_format: Annotated[
-        str | None, typer.Option("--format", metavar="NAME", help="parquet, csv, jsonl or criteo. Default: by name.")
+        str | None, typer.Option("--format", metavar="NAME", help="Such as csv or criteo. Default: by file name.")
     ] = None,
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Of text files. Default: UTF-8.")] = None,
 ) -> None:

@@ -91,7 +91,8 @@ def _measure(logs: Logs, chosen: dict[str, methods.Method], start: int, days: in
         log.info("Judging the methods")
         judged = _judge(reduce(DataFrame.union, scored), final.clicks(0, end), config, fits, start, days, with_delay)
     period = {"from": times.show(start), "to": times.show(end), "as_of": times.show(as_of), "days": days}
-    return period | {"window_days": config.window_days, "settings": config.settings} | judged
+    settings = {"window_days": config.window_days, "settings": config.settings}
+    return period | settings | {"conversions_read": final.summary["conversions"]} | judged
 
 
 def _train(
@@ -143,6 +144,7 @@ def _judge(
     for name, cells in measured.items():
         ages = cells.get("age", {})
         results[name] = {
+            "description": methods.METHODS[name].description,
             "overall": cells["overall"][""],
             "recent": cells.get("recent", {}).get("", dict.fromkeys(cells["overall"][""]) | {"clicks": 0}),
             "days": {times.show(start + int(k) * times.DAY): cells["day"][k] for k in sorted(cells["day"], key=int)},
@@ -165,16 +167,20 @@ def _period(clicks: DataFrame) -> Any:
 def _unsupported(reason: str, logs: Logs, chosen: dict[str, methods.Method], days: int, as_of: int) -> InputError:
     """Names the first test days that would work."""
     config = logs.config
-    with on_disk(kept_clicks(logs.label(logs.events(), as_of)).select(TIME)) as clicks:
+    with on_disk(kept_clicks(logs.label(logs.events(), as_of)).select(TIME, DELAY)) as clicks:
         first, last = _period(clicks)
+        first_conversion = clicks.agg(F.min(F.col(TIME) + F.col(DELAY))).collect()[0][0]
     if first is None:
         return InputError(f"There are no clicks before {times.show(as_of)}. Check --as-of and the clicks' times.")
     earliest = first + max(times.span(max(method.days_short(config, 0) for method in chosen.values())), 1)
+    if first_conversion and first_conversion > first + times.span(config.window_days):  # its log starts later
+        earliest = first_conversion + times.span(max(method.reach_days(config) for method in chosen.values()))
     earliest += -earliest % times.DAY
     latest = min(as_of - times.span(config.window_days), last + times.DAY) - days * times.DAY
     latest -= latest % times.DAY
     if earliest <= latest:
         cure = f"With --days {days}, --from can be {times.show(earliest)} to {times.show(latest)}."
+        cure += " A later --as-of allows later days." if latest + days * times.DAY < last else ""
     else:
         ready = times.show(earliest + days * times.DAY + times.span(config.window_days))
         cure = (

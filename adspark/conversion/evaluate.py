@@ -1,5 +1,6 @@
 """The `evaluate` job: one model on matured clicks that it has not seen."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from pyspark.sql import SparkSession
@@ -18,12 +19,19 @@ from adspark.staging import staged
 
 
 def run(
-    spark: SparkSession, config: Config, model: ConversionModel, start: int, end: int, as_of: int, out: str
+    spark: SparkSession,
+    config: Config,
+    model: ConversionModel,
+    start: int,
+    end: int,
+    as_of: int,
+    out: str,
+    remarks: Sequence[str] = (),
 ) -> dict[str, Any]:
     with staged(spark, out, "evaluation") as result:
         measured = from_logs(Logs.read(spark, config, model.features), model, start, end, as_of)
         result.json("metrics.json", measured)
-        result.text("report.html", report.evaluation(measured, model.details["fit"]["trace"]))
+        result.text("report.html", report.evaluation(measured, model.details["fit"]["trace"], remarks))
     return measured
 
 

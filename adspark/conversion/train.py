@@ -90,7 +90,8 @@ def fit(rows: Dataset, survey: Survey, config: Config, as_of: int, starts: Start
             f"Use an --as-of from {times.show(ready + -ready % times.HOUR)} on, a shorter attribution.window_days, "
             "or --method dfm-exponential."
         )
-    log.info("Fitting %s to %s clicks with %s conversions", name, f"{survey.clicks:,}", f"{survey.conversions:,}")
+    size = "" if method.lag_days(config) else f" to {survey.clicks:,} clicks with {survey.conversions:,} conversions"
+    log.info("Fitting %s%s", name, size)
     span = Span(config.window_days, config.history_days, config.half_life_days)
     settings = trainer.Settings(
         config.features.bits, config.l2, training.delay_l2 or config.l2, training.tolerance, training.max_passes

@@ -1,6 +1,6 @@
 """The `placement evaluate` job: a policy's click rate, estimated from another policy's log."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -37,6 +37,7 @@ def run(
     model: PlacementModel | None = None,
     predictions: str | None = None,
     all_sets: bool = False,
+    remarks: Sequence[str] = (),
 ) -> dict[str, Any]:
     if (model is None) == (predictions is None):
         raise InputError("Give either --model or --predictions.")
@@ -46,7 +47,7 @@ def run(
         measured = of_model(source, model, clip, all_sets) if model else _of_file(source, str(predictions), clip)
         measured["verdict"] = report.verdict(measured)
         result.json("metrics.json", measured)
-        result.text("report.html", report.evaluation(measured))
+        result.text("report.html", report.evaluation(measured, remarks))
     return measured
 
 
@@ -87,7 +88,7 @@ def _terms(chances: Callable[[Block, np.ndarray], np.ndarray], sets: Block, star
 def _measure(source: Log, checked: Checked, sets: DataFrame, clip: float) -> dict[str, Any]:
     propensity = F.col(WEIGHT) / F.col(INVERSE_PROPENSITY)
     require_whole_sets(checked)
-    count, clicks = checked.sets.agg(F.count("*"), F.count_if(CLICKED)).collect()[0]
+    count, clicks, weight = checked.sets.agg(F.count("*"), F.count_if(CLICKED), F.sum(WEIGHT)).collect()[0]
     policies = {
         "policy": Policy(F.col("chance"), F.col("direct")),
         "logging": Policy(propensity, F.col(P_CLICK)),
@@ -95,7 +96,8 @@ def _measure(source: Log, checked: Checked, sets: DataFrame, clip: float) -> dic
     }
     results = off_policy.measure(sets, policies, F.col(P_CLICK), clip, as_graded=source.is_challenge)
     own = {key: value for key, value in results["policy"].items() if not key.startswith("lead")}
-    return {"sets": count, "clicks": clicks, "left_out": checked.left_out, "clip": clip, **own, "policies": results}
+    counts = {"sets": count, "sets_before_sampling": weight, "clicks": clicks, "left_out": checked.left_out}
+    return counts | {"clip": clip, **own, "policies": results}
 
 
 def _of_file(source: Log, path: str, clip: float) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """The reports of `evaluate` and `backtest`, and the sentences that open them."""
 
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,19 +10,20 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from adspark.report.page import COLOURS, image, new_plot, render
 
 Metrics = dict[str, Any]
+Colours = dict[str, str]  # by method, so that each keeps one throughout a page
 _CAMPAIGN_ROWS = 25
 _LEAST_IN_BIN = 5  # expected conversions
 
 
-def evaluation(measured: Metrics, trace: list[float]) -> str:
+def evaluation(measured: Metrics, trace: list[float], remarks: Sequence[str] = ()) -> str:
     method = measured["method"]
     return render(
         "evaluation.html",
         m=measured,
-        verdict=[_calibration_sentence(method, measured), *_campaign_sentence(measured["campaigns"])],
+        verdict=[calibration_sentence(method, measured), *remarks, *_campaign_sentence(measured["campaigns"])],
         campaigns=_at_stake(measured["campaigns"])[:_CAMPAIGN_ROWS],
-        reliability=_reliability({method: measured["reliability"]}),
-        convergence=_convergence({method: trace}),
+        reliability=_reliability({method: measured["reliability"]}, {}),
+        convergence=_convergence({method: trace}, {}),
     )
 
 
@@ -29,7 +32,8 @@ def backtest(measured: Metrics) -> str:
     ranked = sorted(results, key=lambda name: results[name]["overall"]["log_loss"] or 0)
     best = next(name for name in ranked if name != "oracle")
     shown = {name: results[name] for name in dict.fromkeys([best, "naive", "oracle"])}
-    curves = {"All campaigns": delays["overall"]} if delays["overall"] else {}
+    colours = dict(zip(dict.fromkeys([*shown, *ranked]), itertools.cycle(COLOURS)))
+    curves = {"All clicks": delays["overall"]} if delays["overall"] else {}
     curves |= {f"Campaign {name[:40]}": curve for name, curve in delays["campaigns"].items()}
     return render(
         "backtest.html",
@@ -40,11 +44,11 @@ def backtest(measured: Metrics) -> str:
         campaigns=_at_stake(results[best]["campaigns"])[:_CAMPAIGN_ROWS],
         ages=_at_stake(results[best]["campaign_ages"]),
         gaps=_gaps({name: results[name]["overall"] for name in ranked}),
-        reliability=_reliability({name: result["reliability"] for name, result in shown.items()}),
-        by_age=_by_age({name: result["campaign_ages"] for name, result in shown.items()}),
-        delays={title: _delays(title, delays["days"], curve["shares"]) for title, curve in curves.items()},
+        reliability=_reliability({name: result["reliability"] for name, result in shown.items()}, colours),
+        by_age=_by_age({name: result["campaign_ages"] for name, result in shown.items()}, colours),
+        delays={title: _delays(title, delays["days"], curve["shares"], colours) for title, curve in curves.items()},
         new_share=_new_share(measured["new_campaign_share"]),
-        convergence=_convergence({name: results[name]["first_trace"] for name in ranked}),
+        convergence=_convergence({name: results[name]["first_trace"] for name in ranked}, colours),
     )
 
 
@@ -76,10 +80,17 @@ def backtest_verdict(measured: Metrics) -> list[str]:
             f"It closes {cell['gap_closed']:.0%} (± {cell['gap_closed_ci95']:.0%}) of the gap between naive and the "
             "oracle" + (f", and {recent['gap_closed']:.0%} on recent campaigns." if sure else ".")
         )
-    return [*lines, " ".join(_calibration_sentence(name, overall[name]) for name in dict.fromkeys([best, "naive"]))]
+    lines.append(" ".join(calibration_sentence(name, overall[name]) for name in dict.fromkeys([best, "naive"])))
+    late, attributed = (measured["conversions_read"][status] for status in ("too_late", "attributed"))
+    if late > max(attributed / 10, 10):
+        lines.append(
+            f"Of the conversions matched to the clicks read, {late / (late + attributed):.0%} came after the "
+            f"{measured['window_days']:g}-day window and count as none. If they matter, raise attribution.window_days."
+        )
+    return lines
 
 
-def _calibration_sentence(method: str, cell: Metrics) -> str:
+def calibration_sentence(method: str, cell: Metrics) -> str:
     if cell["calibration"] is None:
         return f"None of the {cell['clicks']:,} clicks converted, so calibration and AUC are undefined."
     error = cell["calibration"] - 1
@@ -101,12 +112,22 @@ def _at_stake(cells: Metrics) -> list[tuple[str, Metrics]]:
     return sorted(cells.items(), key=lambda item: -abs(item[1]["predicted_conversions"] - item[1]["conversions"]))
 
 
-def _reliability(curves: dict[str, list[Metrics]]) -> str:
+def _pooled(bins: list[Metrics]) -> np.ndarray:
+    """Rows of clicks, predicted and actual conversions. Neighbouring bins are joined until each says something."""
+    pools: list[np.ndarray] = []
+    held = np.zeros(3)
+    for cell in bins:
+        held = held + cell["clicks"] * np.array([1, cell["predicted_rate"] or 0, cell["rate"] or 0])
+        if held[0] >= 30 and held[1] >= _LEAST_IN_BIN:
+            pools, held = [*pools, held], np.zeros(3)
+    return np.array([*pools[:-1], sum(pools[-1:], held)])
+
+
+def _reliability(curves: dict[str, list[Metrics]], colours: Colours) -> str:
     axes = new_plot("Predicted rate", "Actual rate", "Reliability")
     for name, bins in curves.items():
-        full = [cell for cell in bins if cell["clicks"] * (cell["predicted_rate"] or 0) >= _LEAST_IN_BIN]
-        full = [cell for cell in full if cell["clicks"] >= 30] or bins
-        axes.plot([cell["predicted_rate"] for cell in full], [cell["rate"] for cell in full], ".-", label=name)
+        clicks, predicted, actual = _pooled(bins).T
+        axes.plot(predicted / clicks, actual / clicks, ".-", label=name, color=colours.get(name))
     top = max(axes.get_xlim()[1], axes.get_ylim()[1])
     axes.plot([0, top], [0, top], color="#8c959f", linestyle=":", zorder=1)
     return image(axes)
@@ -114,31 +135,32 @@ def _reliability(curves: dict[str, list[Metrics]]) -> str:
 
 def _gaps(cells: Metrics) -> str | None:
     cells = {name: cell for name, cell in reversed(cells.items()) if cell["gap_closed"] is not None}
-    if not cells:
-        return None
+    if not any(0 < cell["gap_closed_ci95"] < 0.5 for name, cell in cells.items() if name != "oracle"):
+        return None  # it would show only noise
     axes = new_plot("From naive (0%) to the oracle (100%)", "", "Gap closed")
     values, errors = ([cell[key] for cell in cells.values()] for key in ("gap_closed", "gap_closed_ci95"))
-    axes.barh(list(cells), values, 0.6, xerr=errors, color=COLOURS[0], ecolor="#24292f")
+    labels = [name if -1 <= value <= 2 else f"{name} ({value:.0%})" for name, value in zip(cells, values, strict=True)]
+    axes.barh(labels, values, 0.6, xerr=errors, color=COLOURS[0], ecolor="#24292f")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.set_xlim(max(axes.get_xlim()[0], -1), max(min(axes.get_xlim()[1], 2), 1))
     return image(axes)
 
 
-def _by_age(curves: dict[str, Metrics]) -> str | None:
+def _by_age(curves: dict[str, Metrics], colours: Colours) -> str | None:
     if not any(curves.values()):
         return None
     axes = new_plot("Campaign's age", "Predicted ÷ actual", "Calibration by campaign age")
     for name, cells in curves.items():
-        axes.plot(list(cells), np.array([cell["calibration"] for cell in cells.values()], float), "o-", label=name)
+        values = np.array([cell["calibration"] for cell in cells.values()], float)
+        axes.plot(list(cells), values, "o-", label=name, color=colours[name])
     axes.axhline(1, color="#8c959f", linestyle=":")
     return image(axes)
 
 
-def _delays(title: str, days: list[float], shares: dict[str, list[float]]) -> str:
+def _delays(title: str, days: list[float], shares: dict[str, list[float]], colours: Colours) -> str:
     axes = new_plot("Days since the click", "Share of conversions", title)
     for name, values in shares.items():
-        style: Metrics = {"color": "#24292f", "marker": ".", "linestyle": ""} if name == "observed" else {}
-        axes.plot(days, values, label=name, **style)
+        axes.plot(days, values, "." if name == "observed" else "-", label=name, color=colours.get(name, "#24292f"))
     axes.set_ylim(0, 1.03)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return image(axes)
@@ -155,11 +177,11 @@ def _new_share(days: list[Metrics]) -> str | None:
     return image(axes)
 
 
-def _convergence(traces: dict[str, list[float]]) -> str:
+def _convergence(traces: dict[str, list[float]], colours: Colours) -> str:
     axes = new_plot("Pass over the data", "Objective above its final value", "Convergence")
     for name, trace in traces.items():
         above = np.array(trace) - trace[-1]
-        axes.plot(np.flatnonzero(above > 0) + 1, above[above > 0], label=name)
+        axes.plot(np.flatnonzero(above > 0) + 1, above[above > 0], label=name, color=colours.get(name))
     if any(trace[0] > trace[-1] for trace in traces.values()):
         axes.set_yscale("log")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))

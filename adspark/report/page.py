@@ -41,8 +41,9 @@ def new_plot(x_label: str, y_label: str, title: str = "", size: tuple[float, flo
 
 def image(axes: Axes) -> str:
     """The plot as a data URI, with a legend if anything in it has a label."""
-    if axes.get_legend_handles_labels()[1]:
-        axes.legend(frameon=False, fontsize=8)
+    if labels := axes.get_legend_handles_labels()[1]:
+        beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(labels) > 4 else {}
+        axes.legend(frameon=False, fontsize=8, **beside)
     buffer = io.BytesIO()
     figure = axes.figure
     assert isinstance(figure, Figure)

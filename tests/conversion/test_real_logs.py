@@ -67,9 +67,14 @@ def test_olists_rates_match_an_independent_implementation(spark, examples, cut_o
         assert fitted.predict({}) == pytest.approx(rate, abs=margin), method
 
 
-def test_init_drafts_olists_config(cli, examples):
+def test_init_drafts_olists_config_and_the_backtest_names_sound_dates(cli, examples):
     leads, deals = (next((examples / "olist").glob(f"*{word}*")) for word in ("leads", "deals"))
-    drafted = base.build(Config, tomllib.loads(cli("init", "--clicks", leads, "--conversions", deals).out))
+    config = examples / "drafted.toml"
+    config.write_text(cli("init", "--clicks", leads, "--conversions", deals).out)
+    period = ["--from", "2018-05-30", "--days", "2", "--as-of", "2018-06-01", "--methods", "dfm"]
+    refusal = cli("backtest", "--config", config, *period, "--out", examples / "b", status=2).err
+    assert "--from can be 2018-01-2" in refusal  # 45 days after the first deal, not after the first lead
+    drafted = base.load(Config, str(config))
     assert (drafted.clicks.time, drafted.conversions.time, drafted.clicks.user) == (
         "first_contact_date",
         "won_date",

@@ -23,6 +23,7 @@ def _tau(config: Config) -> float:
 
 class Method(NamedTuple):
     train: Callable[[Study], Trained]
+    description: str  # follows its name in a report
     lag_days: Callable[[Config], float] = _nothing  # how far before the cut-off its oldest history ends
     needs_whole_window: bool = False
     sees_future: bool = False
@@ -43,16 +44,16 @@ class Method(NamedTuple):
 
 
 METHODS = {
-    "dfm": Method(dfm.bucketed, needs_whole_window=True),
-    "dfm-exponential": Method(dfm.exponential),
-    "dfm-em": Method(dfm.exponential_by_em),
-    "naive": Method(baselines.naive),
-    "shifted": Method(baselines.shifted, _window),
-    "rescale": Method(baselines.rescale, _window),
-    "stc": Method(baselines.short_term, _window),
-    "ulc": Method(counterfactual.ulc, _tau),
-    "fsiw": Method(counterfactual.fsiw, _tau),
-    "oracle": Method(baselines.naive, sees_future=True),
+    "dfm": Method(dfm.bucketed, "learns the rate and a bucketed delay together", needs_whole_window=True),
+    "dfm-exponential": Method(dfm.exponential, "learns the rate and an exponential delay together"),
+    "dfm-em": Method(dfm.exponential_by_em, "fits the exponential model by EM"),
+    "naive": Method(baselines.naive, "takes pending clicks for failures"),
+    "shifted": Method(baselines.shifted, "uses only clicks whose window has closed", _window),
+    "rescale": Method(baselines.rescale, "divides naive by the share of conversions seen so far", _window),
+    "stc": Method(baselines.short_term, "divides the first day's rate by that day's share", _window),
+    "ulc": Method(counterfactual.ulc, "gives pending clicks soft labels", _tau),
+    "fsiw": Method(counterfactual.fsiw, "weights clicks by how far their labels can be trusted", _tau),
+    "oracle": Method(baselines.naive, "is naive with labels from the future", sees_future=True),
 }
 
 
