@@ -25,8 +25,9 @@ _SIMULATED = "These logs are simulated."
 def conversions(spark: SparkSession, out: str, clicks_per_day: int) -> list[dict[str, Any]]:
     """Trains on 45 days, and judges the next two once their window has closed."""
     cut_off, end, matured = (conversion_world.START + day * times.DAY for day in (45, 47, 77))
+    results: list[dict[str, Any]] = []
     with staged(spark, out, "demo") as result:
-        folder, results = result.staging.uri, []
+        folder = result.staging.uri
         log.info("== Simulating %s clicks", f"{47 * clicks_per_day:,}")
         simulated.run(spark, conversion_world.World(days=47, clicks_per_day=clicks_per_day), f"{folder}/logs")
         config = base.load(Config, f"{folder}/logs/config.toml")
