@@ -87,9 +87,9 @@ def vowpal_wabbit(options: str, text: Path) -> dict[str, Any]:
     from vowpalwabbit import Workspace
 
     def run(arguments: str) -> float:
-        common = f"--loss_function logistic --holdout_off --quiet -d {text} --cache_file {text}.cache"
+        common = f"--loss_function logistic --holdout_off --predict_only_model --quiet -d {text}"
         with timed(seconds):
-            workspace = Workspace(f"{arguments} {common}")
+            workspace = Workspace(f"{arguments} {common} --cache_file {text}.cache")
             loss = workspace.get_sum_loss() / max(workspace.get_weighted_examples(), 1)
             workspace.finish()
         return loss
