@@ -1,32 +1,40 @@
 """The pipeline's steps as functions on DataFrames, for notebooks and other people's jobs.
 
 They run the same code and the same checks as the commands. A time is ISO 8601 text, epoch seconds, or a date.
+Each works in a copy of the caller's session, so that the caller's settings are neither used nor changed.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import date
 from typing import Any
 
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from adspark import formats, session, storage, times
+from adspark import times
 from adspark.config import base, placement
+from adspark.config.base import Table
 from adspark.config.conversion import Config
-from adspark.conversion import evaluate as evaluation
 from adspark.conversion import models
-from adspark.conversion import train as training
-from adspark.conversion.logs import Logs, named_columns
+from adspark.conversion.jobs import attribute as attribute_job
+from adspark.conversion.jobs import evaluate as evaluate_job
+from adspark.conversion.jobs import train as train_job
+from adspark.conversion.logs import Logs
+from adspark.engine import session
+from adspark.engine.columns import PROBLEM
+from adspark.engine.location import Location
+from adspark.engine.output import staged
 from adspark.errors import InputError
-from adspark.formats.failures import explained
-from adspark.frames import attribution, columns, conventions
-from adspark.frames.columns import PREFIX, PROBLEM
-from adspark.frames.features import with_buckets
-from adspark.placement import rank as ranking
-from adspark.placement.log import Log
+from adspark.ingest import dialect
+from adspark.ingest.dialect import Dialect
+from adspark.ingest.failures import explained
+from adspark.ingest.hashing import with_buckets
+from adspark.ingest.source import Source, Wanted
+from adspark.placement.jobs import rank as rank_job
+from adspark.placement.logs import Log
 from adspark.serving import ConversionModel, PlacementModel, from_artifact
 from adspark.serving.artifact import Artifact
 from adspark.serving.features import Features
-from adspark.staging import staged
 
 __all__ = ["attribute", "config", "evaluate", "load", "predict", "rank", "save", "train"]
 
@@ -35,22 +43,15 @@ Time = str | int | float | date
 
 def config(**sections: dict[str, Any]) -> Config:
     """The sections of a config file, as keyword arguments. No `path` is needed."""
-    filled = {
-        name: {"path": "-"} | keys if name in ("clicks", "conversions") else keys for name, keys in sections.items()
-    }
-    return base.build(Config, filled)
+    return base.build(Config, sections)
 
 
-@explained()
 def attribute(clicks: DataFrame, conversions: DataFrame | None, config: Config, as_of: Time) -> DataFrame:
-    """The kept clicks with `converted`, `delay_days` and `elapsed_days`. `conversions` is None for a joined log."""
-    logs, cut_off = _logs(clicks, conversions, config, config.features.definition), _instant(as_of)
-    start = cut_off - times.span(config.history_days)
-    with logs.attributed(cut_off, start, frame=logs.events(whole_rows=True)) as attributed:
-        return attribution.labelled(attributed.clicks(), cut_off)
+    """The kept clicks with their labels. `conversions` is None for a joined log."""
+    with _logs(clicks, conversions, config) as logs, attribute_job.of_whole_logs(logs, times.of(as_of)) as found:
+        return session.moved(attribute_job.labelled(found), clicks.sparkSession)
 
 
-@explained()
 def train(
     clicks: DataFrame,
     conversions: DataFrame | None,
@@ -59,12 +60,10 @@ def train(
     warm_start: ConversionModel | None = None,
 ) -> ConversionModel:
     """Fits the config's method to raw logs."""
-    return training.from_logs(
-        _logs(clicks, conversions, config, config.features.definition), _instant(as_of), warm_start
-    )
+    with _logs(clicks, conversions, config) as logs:
+        return train_job.from_logs(logs, times.of(as_of), warm_start)
 
 
-@explained()
 def evaluate(
     clicks: DataFrame,
     conversions: DataFrame | None,
@@ -75,29 +74,31 @@ def evaluate(
     as_of: Time,
 ) -> dict[str, Any]:
     """What `adspark evaluate` writes to metrics.json."""
-    return evaluation.from_logs(
-        _logs(clicks, conversions, config, model.features), model, *map(_instant, (start, end, as_of))
-    )
+    with _logs(clicks, conversions, config, model.features) as logs:
+        return evaluate_job.from_logs(logs, model, times.of(start), times.of(end), times.of(as_of))
 
 
-@explained()
 def predict(clicks: DataFrame, model: ConversionModel) -> DataFrame:
-    """The clicks with `p_conversion`. Only the model's features are needed."""
-    session.start()
-    raw = formats.adopt(clicks, "clicks", model.features.fields, None, model.features.nfc)
-    hashed = with_buckets(raw, model.features, conventions.settle(raw, "clicks", [], list(model.features.numeric))[1])
-    for (problem,) in hashed.select(PROBLEM).dropna().head(1):
-        raise InputError(f"In some clicks, {problem}. Mend them or filter them out.")
-    return columns.own_beside(models.with_probability(hashed, model, f"{PREFIX}p"), p_conversion=F.col(f"{PREFIX}p"))
+    """The clicks with their predictions. Only the model's features are needed."""
+    features = model.features
+    with _in_our_session(clicks) as frame:
+        source = Source(frame.sparkSession, "clicks", Table(), frame)
+        rows = source.read_all(Wanted(features.fields, nfc=features.nfc)).frame
+        decimal = dialect.detect(
+            rows, "clicks", [], features.numeric, earlier=Dialect(decimal=features.decimal)
+        ).decimal
+        hashed = with_buckets(rows, features, decimal)
+        for (problem,) in hashed.select(PROBLEM).dropna().head(1):
+            raise InputError(f"In some clicks, {problem}. Mend them or filter them out.")
+        return session.moved(models.predictions(hashed, model), clicks.sparkSession)
 
 
-@explained()
 def rank(candidates: DataFrame, model: PlacementModel) -> DataFrame:
     """A table of candidates with `score`, `probability`, `p_click` and `p_click_sampled`."""
-    session.start()
-    source = Log.of_frame(candidates, base.build(placement.Input, model.details["input"]), model.encoding)
-    with source.checked(source.scored(model)) as checked:
-        return ranking.shown(ranking.with_choices(checked.rows, model))
+    with _in_our_session(candidates) as frame:
+        log = Log.of_frame(frame, base.build(placement.Input, model.input), model.encoding)
+        with log.checked(log.scored(model)) as checked:
+            return session.moved(rank_job.shown(rank_job.with_choices(checked.rows, model)), candidates.sparkSession)
 
 
 def save(model: ConversionModel | PlacementModel, uri: str) -> None:
@@ -107,21 +108,19 @@ def save(model: ConversionModel | PlacementModel, uri: str) -> None:
 
 def load(uri: str) -> Any:
     """`adspark.serving.load` for any Hadoop URI."""
-    return from_artifact(Artifact.read(storage.Location(session.start(), uri)))
+    return from_artifact(Artifact.read(Location(session.start(), uri)))
 
 
-def _instant(time: Time) -> int:
-    return times.parse(time.isoformat() if isinstance(time, date) else str(time))
+@contextmanager
+def _in_our_session(frame: DataFrame) -> Iterator[DataFrame]:
+    with explained(), session.beside(frame.sparkSession) as spark:
+        yield session.moved(frame, spark)
 
 
-def _logs(clicks: DataFrame, conversions: DataFrame | None, config: Config, features: Features) -> Logs:
-    session.start()
-    if (conversions is None) != (config.conversions is None):
-        raise InputError("Give conversions if the config has that section, and None if the log is already joined.")
-    if conversions is not None and config.conversions:
-        needed = named_columns(config.conversions)
-        conversions = formats.adopt(conversions, "conversions", needed, config.conversions.where, features.nfc)
-    needed = [*named_columns(config.clicks), *features.fields]
-    return Logs(
-        config, features, formats.adopt(clicks, "clicks", needed, config.clicks.where, features.nfc), conversions
-    )
+@contextmanager
+def _logs(
+    clicks: DataFrame, conversions: DataFrame | None, config: Config, features: Features | None = None
+) -> Iterator[Logs]:
+    with _in_our_session(clicks) as frame:
+        others = None if conversions is None else session.moved(conversions, frame.sparkSession)
+        yield Logs.of_frames(frame, others, config, features)

@@ -8,14 +8,14 @@ from pyspark.sql import SparkSession
 from adspark import times
 from adspark.config import base
 from adspark.config.conversion import Config
-from adspark.conversion import attribute, evaluate, train
-from adspark.placement import evaluate as evaluate_policy
-from adspark.placement import train as train_policy
-from adspark.placement import tune
+from adspark.conversion.jobs import attribute, evaluate, train
+from adspark.engine.output import staged
+from adspark.placement.jobs import evaluate as evaluate_policy
+from adspark.placement.jobs import train as train_policy
+from adspark.placement.jobs import tune
 from adspark.report.conversion import calibration_sentence
 from adspark.simulate import conversion_world, placement_world, placements
 from adspark.simulate import conversions as simulated
-from adspark.staging import staged
 
 log = logging.getLogger(__name__)
 

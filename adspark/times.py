@@ -1,7 +1,7 @@
 """Instants are whole microseconds since 1970 UTC, so that no host's time zone can touch them."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from adspark.errors import InputError
 
@@ -33,6 +33,10 @@ def parse(text: str) -> int:
     if not 0 <= instant < LATEST:
         raise InputError(f"'{text}' is not between 1970 and 2200. Epoch times are in seconds here.")
     return instant
+
+
+def of(time: str | float | date) -> int:
+    return parse(time.isoformat() if isinstance(time, date) else str(time))
 
 
 def show(instant: int) -> str:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from adspark.conversion import forecast
-from adspark.conversion.backtest import PAPER_METHODS, PAPER_TRAINING
+from adspark.conversion import forecasting as forecast
+from adspark.conversion.jobs.backtest import PAPER_METHODS, PAPER_TRAINING
 from adspark.simulate.conversion_world import World
 from benchmarks.harness import show
-from benchmarks.lab import Lab, as_scored, instant, log_loss
+from benchmarks.lab import Lab, as_scored, log_loss
 
 WORLDS = {
     "paper": {},
@@ -94,7 +94,7 @@ def convergence() -> None:
     """Passes to a relative gap of 1e-4 at the paper's size, cold and from yesterday's model."""
     lab, starts = Lab(World(days=46, clicks_per_day=133_334, wide=True)), {}
     for name, day in [("cold", 45), ("warm", 46)]:
-        trace = np.array(lab.train(day, starts).details["fit"]["trace"])
+        trace = np.array(lab.train(day, starts).fit.trace)
         show(name, {"to 1e-4": int(np.argmax(trace - trace[-1] <= 1e-4 * trace[-1])) + 1, "to converge": len(trace)})
 
 
@@ -103,17 +103,19 @@ def forecasts() -> None:
     for seed in range(20):
         lab = Lab(World(seed, days=45, clicks_per_day=5000))
         model, clicks = lab.train(45), lab.between(15, 45, 45)
-        terms = pd.DataFrame(forecast.click_terms(as_scored(clicks), (model, instant(45))))
+        terms = pd.DataFrame(forecast.click_terms(as_scored(clicks, 45), model))
         terms["truth"] = np.isfinite(lab.between(15, 45)["delay_days"]) - terms["observed"]
         campaigns = terms.groupby(clicks["campaign_id"]).sum()
         cells = terms.groupby([clicks["campaign_id"], clicks["day"].astype(int)]).sum()
         cells = cells.assign(
             **{name: cells[name].groupby(level=0).transform("sum") for name in cells if "information" in name}
         )
+        excess, size = (sum(term) for term in forecast.misfit_terms(campaigns["observed"], campaigns["expected"]))
+        own = forecast.Uncertainty.of(model, lab.config(), max(excess / size, 0))
         for name, sums in [("total", terms.sum().to_frame().T), ("campaign", campaigns), ("campaign and day", cells)]:
             sums = sums[sums["pending"] >= 5]  # smaller counts are too coarse to cover at any exact rate
             bounds = forecast.bounds(
-                {key: sums[key].to_numpy() for key in sums}, forecast.Uncertainty.of(model, name != "total")
+                {key: sums[key].to_numpy() for key in sums}, own.of_total() if name == "total" else own
             )
             found[name] += sums["truth"].between(bounds["pending_low"], bounds["pending_high"]).tolist()
         found["error"].append(terms["pending"].sum() / terms["truth"].sum() - 1)

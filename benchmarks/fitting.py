@@ -12,14 +12,14 @@ import numpy as np
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from adspark import api, session, times
-from adspark.cluster import mapped
-from adspark.cluster.scoring import generate
-from adspark.conversion import train
+from adspark import api, times
+from adspark.conversion import training
+from adspark.conversion.checks.labels import LabelCounts
 from adspark.conversion.methods import dfm
-from adspark.conversion.methods.study import Span
-from adspark.conversion.survey import Survey
-from adspark.frames.columns import BUCKETS, CONTENT, DELAY, TIME, WEIGHT
+from adspark.conversion.methods.fitter import Span
+from adspark.engine import mapped, session
+from adspark.engine.columns import BUCKETS, CONTENT, DELAY, GAP_FROM, GAP_TO, KNOWN_FOR, WEIGHT
+from adspark.engine.scoring import generate
 from adspark.maths import trainer
 from adspark.maths.losses import Loss, delay_edges
 from adspark.maths.objective import loss_and_gradient
@@ -72,10 +72,10 @@ def prepare() -> dict[str, Any]:
 
 
 def as_clicks(rows: DataFrame) -> DataFrame:
-    time, delay = instant(0) + F.col("day") * times.DAY, F.col("delay_days") * times.DAY
+    age, delay = (DAYS - F.col("day")) * times.DAY, F.col("delay_days") * times.DAY
     columns = {
         BUCKETS: F.col("buckets"),
-        TIME: time,
+        **dict.fromkeys((KNOWN_FOR, GAP_FROM, GAP_TO), age),
         DELAY: delay,
         WEIGHT: F.lit(1.0),
         CONTENT: F.xxhash64("day", "buckets"),
@@ -84,11 +84,11 @@ def as_clicks(rows: DataFrame) -> DataFrame:
 
 
 @contextmanager
-def posed(rows: DataFrame, lab: Lab, bits: int = 24, **training: Any) -> Iterator[trainer.Problem]:
-    config = lab.config(**training)
-    with train.training_rows(as_clicks(rows), config, instant(DAYS)) as cached:
+def posed(rows: DataFrame, lab: Lab, bits: int = 24, **settings: Any) -> Iterator[trainer.Problem]:
+    config = lab.config(**settings)
+    with training.blocks_of(as_clicks(rows), config) as cached:
         examples = cached.map(dfm._censored, SPAN).map(lambda rows, _: rows | {"buckets": rows["buckets"] % 2**bits})
-        with trainer.pose(
+        with trainer.set_up(
             examples, Loss("bucketed", delay_edges(30)), trainer.Settings(bits, config.l2, config.l2)
         ) as problem:
             yield problem
@@ -130,14 +130,14 @@ def _bare(file: mapped.File) -> float:
 
 def naive_fit() -> dict[str, Any]:
     spark, config, seconds = session.start(), LAB.config(method="naive"), []
-    with timed(seconds), train.training_rows(as_clicks(spark.read.parquet(ROWS)), config, instant(DAYS)) as rows:
-        model = train.fit(rows, Survey.of(rows, config), config, instant(DAYS), {})
+    with timed(seconds), training.blocks_of(as_clicks(spark.read.parquet(ROWS)), config) as rows:
+        model = training.fit(rows, LabelCounts.of(rows, config), config, instant(DAYS), {})
         api.save(model, str(DATA / "naive"))
     weight = spark.read.parquet(ROWS).agg(F.sum(F.expr(RECENCY))).collect()[0][0]
     return {
         "seconds": seconds[0],
-        "passes": model.details["fit"]["passes"],
-        "objective": model.details["fit"]["objective"] / weight,
+        "passes": model.fit.passes,
+        "objective": model.fit.objective / weight,
     }
 
 

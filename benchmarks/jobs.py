@@ -10,8 +10,10 @@ import numpy as np
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from adspark import api, session, times
+from adspark import api, times
+from adspark.conversion import outcomes
 from adspark.conversion.logs import Logs
+from adspark.engine import session
 from adspark.serving import load
 from adspark.serving.features import Features
 from benchmarks.harness import DATA, command, measure, show, timed
@@ -92,7 +94,6 @@ def _attribute(spark: SparkSession, clicks: int, has_bot: bool) -> float:
 
     keys, seconds = {"time": "at", "user": "user"}, []
     config = api.config(clicks=keys, conversions=keys)
-    logs: Logs = api._logs(log(1), log(10), config, config.features.definition)
-    with timed(seconds), logs.attributed(45 * times.DAY, 0) as attributed:
-        assert attributed.summary["clicks"]["read"] == clicks
+    with timed(seconds), outcomes.as_of(Logs.of_frames(log(1), log(10), config), 45 * times.DAY, 0) as found:
+        assert found.statuses["clicks"]["read"] == clicks
     return seconds[0]

@@ -11,10 +11,10 @@ import numpy as np
 from adspark import times
 from adspark.config import base
 from adspark.config.conversion import Config
-from adspark.conversion import methods, train
-from adspark.conversion.methods.study import select
-from adspark.conversion.survey import Survey
-from adspark.frames.columns import BUCKETS, DELAY, TIME, WEIGHT
+from adspark.conversion import methods, training
+from adspark.conversion.checks.labels import LabelCounts
+from adspark.conversion.methods.fitter import Starts, select
+from adspark.engine.columns import BUCKETS, DELAY, GAP_FROM, KNOWN_FOR, WEIGHT
 from adspark.maths import ftrl, tokens
 from adspark.maths.dataset import Block, LocalDataset
 from adspark.maths.linear import Linear
@@ -76,23 +76,24 @@ class Lab:
     def rows(self, day: float, config: Config) -> LocalDataset:
         method = methods.lookup(config.training.method, config)
         rows = self.between(day - method.reach_days(config), day, np.inf if method.sees_future else day)
+        ages = dict.fromkeys(("elapsed_days", "gap_from_days", "gap_to_days"), day - rows["day"])
         kept = {name: rows[name] for name in ("buckets", "delay_days")}
-        return LocalDataset(blocks_of(kept | {"elapsed_days": day - rows["day"], "weight": np.ones(len(rows["day"]))}))
+        return LocalDataset(blocks_of(kept | ages | {"weight": np.ones(len(rows["day"]))}))
 
-    def train(self, day: float, starts: train.Starts | None = None, **training: Any) -> ConversionModel:
-        config = self.config(**training)
+    def train(self, day: float, starts: Starts | None = None, **settings: Any) -> ConversionModel:
+        config = self.config(**settings)
         rows = self.rows(day, config)
-        return train.fit(rows, Survey.of(rows, config), config, instant(day), {} if starts is None else starts)
+        return training.fit(rows, LabelCounts.of(rows, config), config, instant(day), {} if starts is None else starts)
 
 
 def instant(day: float) -> int:
     return START + times.span(day)
 
 
-def as_scored(rows: Block) -> Block:
+def as_scored(rows: Block, as_of_day: float) -> Block:
     """Rows as the jobs' executors see them."""
-    time, delay = START + rows["day"] * times.DAY, rows["delay_days"] * times.DAY
-    return {BUCKETS: rows["buckets"], TIME: time, DELAY: delay, WEIGHT: np.ones(len(time))}
+    ages = dict.fromkeys((KNOWN_FOR, GAP_FROM), (as_of_day - rows["day"]) * times.DAY)
+    return ages | {BUCKETS: rows["buckets"], DELAY: rows["delay_days"] * times.DAY, WEIGHT: np.ones(len(rows["day"]))}
 
 
 def log_loss(p: np.ndarray, truth: np.ndarray) -> float:

@@ -7,13 +7,13 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from adspark import session
-from adspark.cluster.blocks import cache_blocks
-from adspark.cluster.scoring import generate
-from adspark.conversion.methods.study import select
-from adspark.frames.columns import BUCKETS, CLICKED, SET, WEIGHT
+from adspark.conversion.methods.fitter import select
+from adspark.engine import session
+from adspark.engine.blocks import cache_blocks
+from adspark.engine.columns import BUCKETS, CLICKED, SET, WEIGHT
+from adspark.engine.scoring import generate
 from adspark.maths import ftrl
-from adspark.placement import train
+from adspark.placement.jobs import train
 from adspark.simulate.placement_world import TOKENS, World
 from benchmarks import peers
 from benchmarks.harness import DATA, measure, show

@@ -16,7 +16,7 @@ from pyspark.ml.feature import HashingTF
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from adspark.storage import Location
+from adspark.engine.location import Location
 from benchmarks.harness import DATA, timed
 
 _LOGGING = """\

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from pyspark.sql import functions as F
 
-from adspark import session
-from adspark.frames import off_policy
-from adspark.frames.columns import CLICKED, INVERSE_PROPENSITY, WEIGHT
+from adspark.engine import session
+from adspark.engine.columns import CLICKED, INVERSE_PROPENSITY, WEIGHT
 from adspark.maths import policy
 from adspark.maths.linear import sigmoid
+from adspark.placement import off_policy
 from adspark.simulate.placement_world import KEPT_NON_CLICKS, World, true_value
 from benchmarks import lab
 from benchmarks.harness import show

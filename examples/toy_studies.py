@@ -5,7 +5,7 @@ import sys
 import numpy as np
 from matplotlib.figure import Figure
 
-from adspark.maths import census
+from adspark.maths import tally
 from adspark.maths.dataset import LocalDataset
 from adspark.maths.linear import sigmoid
 from adspark.maths.losses import Loss
@@ -30,8 +30,8 @@ def estimates(days: int, runs: int = 100) -> np.ndarray:
         elapsed, delay = days * random.random(count), random.exponential(MEAN_DELAY_DAYS, count)
         seen = (random.random(count) < RATE) & (delay < elapsed)
         block = {"label": 1.0 * seen, "time": np.where(seen, delay, elapsed), "weight": np.ones(count)}
-        counted = census.take(LocalDataset([block | {"buckets": np.zeros((count, 0), np.int32)}]), bits=1)
-        found.append([sigmoid(census.fit_constant(counted, EXPONENTIAL)[0][0]), seen.mean()])
+        counted = tally.take(LocalDataset([block | {"buckets": np.zeros((count, 0), np.int32)}]), bits=1)
+        found.append([sigmoid(tally.fit_constant(counted, EXPONENTIAL)[0][0]), seen.mean()])
     return np.array(found)
 
 

@@ -28,10 +28,13 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def spark():
-    from adspark import session
+    from adspark.engine import session
 
-    spark = session.start()
+    spark = session.for_job()
     spark.conf.set("spark.sql.shuffle.partitions", "2")
+    # Compiling a plan takes longer than running it on so few rows. The tests that start their own Spark do compile.
+    spark.conf.set("spark.sql.codegen.wholeStage", "false")
+    spark.conf.set("spark.sql.codegen.factoryMode", "NO_CODEGEN")
     spark.conf.set("spark.sql.files.minPartitionNum", "2")
     return spark
 
@@ -60,7 +63,7 @@ def model(spark, logs, tmp_path_factory):
     """The default model of `logs`, as of 2025-02-15."""
     from adspark import times
     from adspark.config import base, conversion
-    from adspark.conversion import train
+    from adspark.conversion.jobs import train
 
     folder = tmp_path_factory.mktemp("model")
     train.run(spark, base.load(conversion.Config, str(logs / "config.toml")), times.parse("2025-02-15"), str(folder))

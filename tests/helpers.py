@@ -5,8 +5,18 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+
+from adspark import times
+from adspark.config import base
+from adspark.config.base import Table
+from adspark.config.conversion import Config
+from adspark.conversion import outcomes
+from adspark.conversion.logs import Logs
+from adspark.engine.columns import DELAY, TIME
+from adspark.ingest.source import Source, Wanted
 
 ROOT = Path(__file__).parent.parent
 
@@ -37,3 +47,44 @@ def in_browser(page):
     flags += " --disable-component-update --dump-dom" + " --no-sandbox" * (os.geteuid() == 0)
     command = ["chromium", *flags.split(), f"--user-data-dir={probe.parent / 'profile'}", probe.as_uri()]
     return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+
+
+def rows_of(spark, needed=(), frame=None, nfc=True, **keys):
+    """What a source gives, for a table with these config keys or for a DataFrame."""
+    return Source(spark, "clicks", Table(**keys), frame).read_all(Wanted(needed, nfc=nfc)).frame
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def shop(users=200):
+    """Clicks and orders: each user clicks once, in early February 2025, and every fifth buys two hours later."""
+    at = pd.Timestamp("2025-02-03 00:07:11") + pd.to_timedelta(np.arange(users) * 4321, unit="s")
+    clicks = pd.DataFrame(
+        {"at": at, "user": [f"u{k:03}" for k in range(users)], "ad": [f"c{k % 3}" for k in range(users)]}
+    )
+    return clicks, clicks[::5].assign(at=clicks["at"] + pd.Timedelta(hours=2)).drop(columns="ad")
+
+
+def config_of(folder, clicks=None, conversions=None, **sections):
+    """For the columns of `shop`, in the folders clicks/ and orders/."""
+    keys = {"time": "at", "user": "user"}
+    logs = {
+        "clicks": keys | {"path": "clicks"} | (clicks or {}),
+        "conversions": keys | {"path": "orders"} | (conversions or {}),
+    }
+    return base.build(Config, logs | sections, folder=str(folder))
+
+
+def labels(spark, config, as_of, start=None):
+    """Each kept click's time and delay, in order, as a job that is about these clicks finds them."""
+    cut_off = times.parse(as_of)
+    with outcomes.as_of(Logs.of(spark, config, cut_off), cut_off, start) as found:
+        return sorted((row[0], row[1] or -1) for row in found.kept_clicks().select(TIME, DELAY).collect())
+
+
+def counted(found):
+    return len(found), sum(delay >= 0 for _, delay in found)

@@ -32,6 +32,6 @@ def main(*command: str) -> None:
 
 
 def _from_spark(error: Exception) -> AdsparkError | None:
-    from adspark.formats.failures import explain
+    from adspark.ingest.failures import explain
 
     return explain(error)

@@ -28,24 +28,30 @@ Start = Annotated[int, time_option("--from", "The first click time, included.")]
 End = Annotated[int, time_option("--to", "The end of the range, not included.")]
 
 
-def begin(path: str) -> tuple["SparkSession", "Config"]:
+def begin(path: str, store: str | None = None) -> tuple["SparkSession", "Config"]:
     """The config comes first, so that a mistake in it is reported before Spark starts."""
-    from adspark import session
     from adspark.config import base, conversion
+    from adspark.engine import session
 
     config = base.load(conversion.Config, path)
-    return session.start(), config
+    if store and not config.store:
+        config = config.model_copy(update={"store": conversion.Store(path=store)})
+    return session.for_job(), config
 
 
 @app.command(rich_help_panel=PANEL)
 def attribute(config: ConfigPath, as_of: AsOf, out: Out) -> None:
     """Give each conversion to its last click, and account for every row."""
-    from adspark.conversion import attribute
+    from adspark.conversion.jobs import attribute
 
     summary = attribute.run(*begin(config), as_of, out)
     sides = [summary["clicks"], summary["conversions"]]
     statuses = dict.fromkeys(["read", "kept", *sides[1]])
     rows = [[status, *(f"{side[status]:,}" if status in side else "" for side in sides)] for status in statuses]
+    if any(summary["filtered"].values()):
+        rows.append(
+            ["left out by where", *(f"{summary['filtered'].get(side, 0):,}" for side in ("clicks", "conversions"))]
+        )
     print_table(["", "clicks", "conversions"], rows)
 
 
@@ -61,9 +67,10 @@ def train(
     warm_start: WarmStart = None,
 ) -> None:
     """Fit a model to the raw logs as they stood at the cut-off."""
-    from adspark.conversion import models, train
+    from adspark.conversion import models
+    from adspark.conversion.jobs import train
+    from adspark.engine.location import Location
     from adspark.release import registry
-    from adspark.storage import Location
 
     spark, settings = begin(config)
     if warm_start and registry.is_empty(Location(spark, warm_start)):
@@ -71,8 +78,7 @@ def train(
         warm_start = None
     start = models.read(spark, warm_start) if warm_start else None
     model = train.run(spark, settings.with_training(method=method or settings.training.method), as_of, out, start)
-    fit = model.details["fit"]
-    print(f"Saved {model.details['method']} to {out}: {fit['clicks']:,} clicks, {fit['passes']} passes.")
+    print(f"Saved {model.method} to {out}: {model.fit.clicks:,} clicks, {model.fit.passes} passes.")
 
 
 @app.command(rich_help_panel=PANEL)
@@ -85,7 +91,8 @@ def predict(
     path: Annotated[str | None, typer.Option("--input", metavar="PATH", help="Clicks other than the config's.")] = None,
 ) -> None:
     """Score clicks with their probability of converting, and their eCPM if the config has [bidding]."""
-    from adspark.conversion import models, predict
+    from adspark.conversion import models
+    from adspark.conversion.jobs import predict
 
     spark, settings = begin(config)
     summary = predict.run(spark, settings, models.read(spark, model), start, end, out, path)
@@ -95,7 +102,8 @@ def predict(
 @app.command(rich_help_panel=PANEL)
 def evaluate(config: ConfigPath, model: ModelPath, start: Start, end: End, as_of: AsOf, out: Out) -> None:
     """Judge a model on later clicks whose window has closed."""
-    from adspark.conversion import evaluate, models
+    from adspark.conversion import models
+    from adspark.conversion.jobs import evaluate
 
     spark, settings = begin(config)
     print_evaluations([evaluate.run(spark, settings, models.read(spark, model), start, end, as_of, out)])
@@ -125,7 +133,7 @@ def backtest(
     ] = "default",
 ) -> None:
     """Compare methods: train each as of every test morning, and score that day."""
-    from adspark.conversion import backtest
+    from adspark.conversion.jobs import backtest
     from adspark.report.conversion import backtest_verdict
 
     hide_passes()
@@ -148,7 +156,8 @@ def _figures(cell: dict[str, Any]) -> list[str]:
 @app.command(rich_help_panel=PANEL)
 def forecast(config: ConfigPath, model: ModelPath, as_of: AsOf, out: Out) -> None:
     """Estimate the conversions still to come from clicks whose window is open."""
-    from adspark.conversion import forecast, models
+    from adspark.conversion import models
+    from adspark.conversion.jobs import forecast
 
     spark, settings = begin(config)
     total = forecast.run(spark, settings, models.read(spark, model), as_of, out)

@@ -1,16 +1,44 @@
 """The commands that keep a model running: releases, early warning, and explaining a prediction."""
 
 import json
+import logging
 from typing import Annotated
 
 import typer
 
-from adspark.cli.common import AsOf, ConfigPath, ModelPath, Out, app, number, print_table
+from adspark.cli.common import AsOf, ConfigPath, ModelPath, Out, app, hide_passes, print_table
 from adspark.cli.conversion import begin
 from adspark.errors import InputError
 
 PANEL = "Operations"
 RegistryPath = Annotated[str, typer.Option("--registry", metavar="DIR", help="The folder of published models.")]
+StorePath = Annotated[str | None, typer.Option("--store", metavar="DIR", help="A store, if the config names none.")]
+
+
+@app.command(rich_help_panel=PANEL)
+def nightly(config: ConfigPath, as_of: AsOf, registry: RegistryPath, out: Out, store: StorePath = None) -> None:
+    """A whole night: ingest, monitor the live model, train, gate, publish and forecast."""
+    from adspark import nightly
+    from adspark.report.night import headline
+
+    hide_passes()
+    print(headline(nightly.run(*begin(config, store), as_of, registry, out)))
+    print(f"Report: {out}/report.html")
+
+
+@app.command(rich_help_panel=PANEL)
+def ingest(config: ConfigPath, as_of: AsOf, store: StorePath = None) -> None:
+    """Bring the store up to date with the raw logs."""
+    from adspark.conversion.jobs import ingest
+
+    summary = ingest.run(*begin(config, store), as_of)
+    if not summary:
+        print("The logs are catalog tables, which are read in place. There is nothing to store.")
+        return
+    names = next(iter(summary.values()))
+    print_table(
+        ["", *summary], [[name.replace("_", " "), *(f"{log[name]:,}" for log in summary.values())] for name in names]
+    )
 
 
 @app.command(rich_help_panel=PANEL)
@@ -25,40 +53,35 @@ def publish(
     ] = False,
 ) -> None:
     """Check a model against the current one, then make it current."""
-    from adspark import session
+    from adspark.engine import session
     from adspark.release import jobs
 
-    print(f"Current model: {jobs.publish(session.start(), config, model, registry, path, force, if_newer)}")
+    print(f"Current model: {jobs.publish(session.for_job(), config, model, registry, path, force, if_newer)}")
 
 
 @app.command(rich_help_panel=PANEL)
 def rollback(registry: RegistryPath) -> None:
     """Make the previous model current."""
-    from adspark import session
+    from adspark.engine import session
     from adspark.release import jobs
 
-    print(f"Current model: {jobs.rollback(session.start(), registry)}")
+    print(f"Current model: {jobs.rollback(session.for_job(), registry)}")
 
 
 @app.command(rich_help_panel=PANEL)
 def monitor(config: ConfigPath, model: ModelPath, as_of: AsOf, out: Out) -> None:
-    """Compare the conversions seen within an hour, a day and a week with the model's expectation."""
-    from adspark.conversion import models, monitor
+    """Look for broken tags, falling conversions and changed features."""
+    from adspark.conversion import models
+    from adspark.conversion.jobs import monitor
 
     spark, settings = begin(config)
     measured = monitor.run(spark, settings, models.read(spark, model), as_of, out)
-    rows = [
-        [
-            name,
-            f"{cell['seen']:,.0f}",
-            f"{cell['expected']:,.0f}",
-            number(cell["ratio"], ".2f"),
-            str(len(cell["campaigns"])),
-        ]
-        for name, cell in measured["horizons"].items()
-    ]
-    print_table(["within one", "seen", "expected", "ratio", "campaigns tested"], rows)
-    print("\nNo alarm.")
+    if level := measured.get("level"):
+        print(
+            f"The latest clicks have {level['seen']:,.0f} conversions, and the model expects {level['expected']:,.0f}."
+        )
+        print(f"Tested {len(measured['advertisers']):,} advertisers and {len(measured['campaigns']):,} campaigns.")
+    print("No alarm.")
 
 
 @app.command(rich_help_panel=PANEL)
@@ -76,7 +99,10 @@ def explain(
         values = None
     if not isinstance(values, dict):
         raise InputError('--row is not a JSON object. Write it as \'{"campaign_id": "c7", "visits": 3}\'.')
-    explained = load(model).explain(values)
+    loaded = load(model)
+    for finding in loaded.check(values):
+        logging.getLogger(__name__).warning("%s", finding)
+    explained = loaded.explain(values)
     if as_json:
         print(json.dumps(explained, indent=2, ensure_ascii=False))
         return

@@ -22,11 +22,11 @@ OptionalConfig = Annotated[str | None, typer.Option("--config", metavar="FILE", 
 
 
 def _begin(path: str | None) -> tuple["SparkSession", "Config | None"]:
-    from adspark import session
     from adspark.config import base, placement
+    from adspark.engine import session
 
     config = base.load(placement.Config, path) if path else None
-    return session.start(), config
+    return session.for_job(), config
 
 
 @commands.command()
@@ -40,38 +40,44 @@ def train(
     as_of: Annotated[int | None, time_option("--as-of", "A date for `publish` to order models by.")] = None,
 ) -> None:
     """Fit an FTRL ensemble to the displayed candidates."""
-    from adspark.placement import log, train
+    from adspark.placement import logs as log
+    from adspark.placement.jobs import train
 
     spark, settings = _begin(config)
     model = train.run(spark, settings, path, out, log.read_model(spark, resume) if resume else None, as_of)
-    fit = model.details["fit"]
-    print(f"Saved to {out}: {fit['sets']:,} sets, {len(model.ensemble.buckets):,} features with a weight.")
+    print(f"Saved to {out}: {model.fit.sets:,} sets, {len(model.ensemble.buckets):,} features with a weight.")
 
 
 @commands.command()
 def tune(model: ModelPath, out: Out, path: Input = None, config: OptionalConfig = None) -> None:
     """Choose the policy's scale, shift and bonus on sets that the model has not seen."""
-    from adspark.placement import log, tune
+    from adspark.placement import logs as log
+    from adspark.placement.jobs import tune
 
     spark, settings = _begin(config)
     tuned = tune.run(spark, settings, path, log.read_model(spark, model), out)
-    tuning = tuned.details["tuning"]
+    tuning = tuned.tuning
+    assert tuning is not None
     rows = [
-        [name, *(f"{value:,g}" for value in policy.values()), number(tuning[f"ips_{name}"], ".5f")]
-        for name, policy in [("before", tuning["before"]), ("after", tuned.policy)]
+        [name, *(f"{value:,g}" for value in (policy.scale, policy.shift, policy.bonus)), number(ips, ".5f")]
+        for name, policy, ips in [
+            ("before", tuning.before, tuning.ips_before),
+            ("after", tuned.policy, tuning.ips_after),
+        ]
     ]
-    print_table(["", *tuned.policy, "IPS"], rows)
-    if tuned.policy == tuning["before"]:
-        print(f"\nNo setting was clearly better on {tuning['tuning_sets']:,} sets, so the policy is unchanged.")
+    print_table(["", "scale", "shift", "bonus", "IPS"], rows)
+    if tuned.policy == tuning.before:
+        print(f"\nNo setting was clearly better on {tuning.tuning_sets:,} sets, so the policy is unchanged.")
     else:
-        gain = f"{tuning['gain']:+.5f} ± {tuning['gain_ci99']:.5f}"
-        print(f"\nOn {tuning['test_sets']:,} sets not used for tuning, IPS changes by {gain} (99%).")
+        gain = f"{tuning.gain:+.5f} ± {tuning.gain_ci99:.5f}"
+        print(f"\nOn {tuning.test_sets:,} sets not used for tuning, IPS changes by {gain} (99%).")
 
 
 @commands.command()
 def rank(model: ModelPath, out: Out, path: Input = None, config: OptionalConfig = None) -> None:
     """Give each candidate its score, its chance of being chosen, and a click probability to bid on."""
-    from adspark.placement import log, rank
+    from adspark.placement import logs as log
+    from adspark.placement.jobs import rank
 
     spark, settings = _begin(config)
     summary = rank.run(spark, settings, path, log.read_model(spark, model), out)
@@ -88,7 +94,8 @@ def evaluate(
     all_sets: Annotated[bool, typer.Option("--all-sets", help="Include sets that the model was trained on.")] = False,
 ) -> None:
     """Estimate a policy's click rate from the log, beside the logging and the uniform policy."""
-    from adspark.placement import evaluate, log
+    from adspark.placement import logs as log
+    from adspark.placement.jobs import evaluate
 
     spark, settings = _begin(config)
     loaded = log.read_model(spark, model) if model else None

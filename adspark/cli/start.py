@@ -20,30 +20,36 @@ def demo(
     clicks_per_day: ClicksPerDay = 25_000,
 ) -> None:
     """Simulate logs, train on them, and write a report."""
-    from adspark import demo, session
+    from adspark import demo
+    from adspark.engine import session
 
     out = out or ("placement-demo" if placement else "demo")
     if placement:
-        print_policies(demo.placement(session.start(), out))
+        print_policies(demo.placement(session.for_job(), out))
     else:
-        print_evaluations(demo.conversions(session.start(), out, clicks_per_day))
+        print_evaluations(demo.conversions(session.for_job(), out, clicks_per_day))
     print(f"\nThe logs are simulated. Report: {out}/evaluation/report.html")
 
 
 @app.command(rich_help_panel=PANEL)
 def init(
-    clicks: Annotated[str, typer.Option(metavar="PATH", help="The click log: a file, folder or glob.")],
-    conversions: Annotated[str | None, typer.Option(metavar="PATH", help="Leave out if the log is joined.")] = None,
+    clicks: Annotated[str | None, typer.Option(metavar="PATH", help="The click log: a file, folder or glob.")] = None,
+    conversions: Annotated[str | None, typer.Option(metavar="PATH", help="Leave out if one log has both.")] = None,
     file_format: Annotated[
         str | None, typer.Option("--format", metavar="NAME", help="Such as csv or criteo. Default: by file name.")
     ] = None,
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Of text files. Default: UTF-8.")] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="SECTION.KEY=VALUE", help="A key that it is not to guess.")
+    ] = None,
 ) -> None:
-    """Print a commented config, drafted from the logs' columns."""
-    from adspark import session
-    from adspark.conversion import draft
+    """Print a commented config, drafted from the logs' values and tried on them."""
+    from adspark.conversion.jobs import init
+    from adspark.engine import session
 
-    print(draft.run(session.start(), clicks, conversions, file_format, encoding), end="")
+    spark, paths = session.for_job(), {"clicks": clicks, "conversions": conversions}
+    stated = init.stated_keys(spark, paths, {"format": file_format, "encoding": encoding}, settings or [])
+    print(init.run(spark, stated), end="")
 
 
 @simulate.command("conversions")
@@ -56,13 +62,19 @@ def simulate_conversions(
     delay_scale: Annotated[float, typer.Option(min=0.01, max=100, help="Stretches or shrinks the delays.")] = 1.0,
     drift: Annotated[float, typer.Option(min=0, max=20, help="How fast the campaigns' rates wander.")] = 1.0,
     wide: Annotated[bool, typer.Option("--wide", help="32 tokens a click, like Chapelle's data, not 11.")] = False,
+    incident: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KIND:WHO:FIRST:END", help="Such as dead-tag:a3:46, in days. See docs/incidents.md."),
+    ] = None,
 ) -> None:
     """Clicks and their delayed conversions."""
-    from adspark import session
+    from adspark.engine import session
     from adspark.simulate import conversion_world, conversions
+    from adspark.simulate.incidents import Incident
 
     world = conversion_world.World(seed, days, clicks_per_day, rate, delay_scale, drift, wide)
-    conversions.run(session.start(), world, out)
+    injected = [Incident.parse(text) for text in incident or []]
+    conversions.run(session.for_job(), world, out, injected)
     first, end = (times.show(conversion_world.START + day * times.DAY) for day in (0, days))
     print(f"Wrote {days * clicks_per_day:,} clicks from {first} to {end}. Config: {out}/config.toml")
 
@@ -76,8 +88,8 @@ def simulate_placements(
     table: Annotated[bool, typer.Option("--table", help="Write a Parquet table, not the challenge's text.")] = False,
 ) -> None:
     """Candidate sets, logged by a stochastic policy that keeps a tenth of the non-clicks."""
-    from adspark import session
+    from adspark.engine import session
     from adspark.simulate import placement_world, placements
 
-    summary = placements.run(session.start(), placement_world.World(seed, sets, first_set), out, table)
+    summary = placements.run(session.for_job(), placement_world.World(seed, sets, first_set), out, table)
     print(f"Wrote {sets:,} sets to {out}/log. The logging policy's true click rate is {summary['logging_value']:.5f}.")

@@ -4,13 +4,22 @@ import codecs
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 
-from adspark import session
+from adspark.engine import session
+from adspark.engine.location import Location
 from adspark.errors import InputError, nearest
-from adspark.storage import Location
+from adspark.serving.values import category_text
 
 _MAX_BYTES = 2**20
 
@@ -49,17 +58,31 @@ def _known_encoding(name: str) -> str:
     return codecs.lookup(name).name.removesuffix("-sig")
 
 
+def _spelling(value: Any) -> Any:
+    return category_text(value) if isinstance(value, str | int | float) else value
+
+
+Spelling = Annotated[str, BeforeValidator(_spelling)]  # a value of a log, which TOML may give as a number
 DataPath = Annotated[str, AfterValidator(_beside_config)]
 
 
 class Table(Section):
     """Where some rows are, and how their files are written."""
 
-    path: DataPath
+    path: DataPath | None = None
+    table: str | None = None  # in Spark's catalog
     format: str | None = None
+    columns: tuple[str, ...] = ()  # of a file with no header
+    missing: tuple[Spelling, ...] = ()
     where: str | None = None
     encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
     decimal: Literal[".", ","] | None = None
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if self.path and self.table:
+            raise ValueError("give either `path` or `table`, not both.")
+        return self
 
 
 S = TypeVar("S", bound=Section)

@@ -2,14 +2,19 @@
 
 import math
 import zoneinfo
+from dataclasses import replace
 from datetime import date
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from adspark.config.base import Section, Table
+from adspark import times
+from adspark.config.base import DataPath, Section, Spelling, Table
 from adspark.errors import nearest
-from adspark.serving.features import Features, plain_name
+from adspark.serving.conversion import Settings
+from adspark.serving.features import Features
+from adspark.serving.rows import plain_name
+from adspark.serving.values import NULL_CATEGORIES
 
 MAX_BITS = 28
 MAX_TOKENS = 1000
@@ -21,7 +26,7 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-def _known_zone(name: str) -> str:
+def known_zone(name: str) -> str:
     zones = {zone.lower(): zone for zone in zoneinfo.available_timezones() if "/" in zone or zone == "UTC"}
     if name.lower() not in zones:
         raise ValueError(
@@ -30,21 +35,54 @@ def _known_zone(name: str) -> str:
     return zones[name.lower()]
 
 
+Instant = Annotated[int, BeforeValidator(lambda time: times.of(time))]
+
+
 class Log(Table):
     time: str
     user: str | None = None
     advertiser: str | None = None
     id: str | None = None
+    # How long an id is remembered. Without a bound, every job would have to read the whole log. A page that is opened
+    # again sends its order again, weeks later.
+    duplicate_days: Positive = 90
     received: str | None = None
     time_format: str | None = None
     end_of_day: bool = False
-    time_zone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
+    time_zone: Annotated[str, AfterValidator(known_zone)] = "UTC"
+
+    @property
+    def time_columns(self) -> list[str]:
+        return list(filter(None, [self.time, self.received]))
+
+    @property
+    def number_columns(self) -> list[str]:
+        return []
+
+    @property
+    def key_columns(self) -> list[str]:
+        """Those that an event is made from. The time comes first."""
+        return [*self.time_columns, *filter(None, [self.user, self.advertiser, self.id]), *self.number_columns]
 
 
 class Clicks(Log):
+    duplicate_days: Positive = 7  # copies of a click come from exports that overlap, and have its own time
     campaign: str | None = None
     conversion_time: str | None = None
     weight: str | None = None
+
+    @property
+    def time_columns(self) -> list[str]:
+        return [*super().time_columns, *filter(None, [self.conversion_time])]
+
+    @property
+    def number_columns(self) -> list[str]:
+        return list(filter(None, [self.weight]))
+
+
+class Store(Section):
+    path: DataPath
+    retention_days: Annotated[float, Field(ge=1, le=36_500)] = 400  # a year, and a window for its last clicks
 
 
 class Attribution(Section):
@@ -60,6 +98,9 @@ class FeatureSection(Section):
     @property
     def definition(self) -> Features:
         return Features(self.categorical, self.numeric, self.crosses, self.bits)
+
+    def in_dialect(self, table: Table) -> Features:
+        return replace(self.definition, missing=(*NULL_CATEGORIES, *table.missing), decimal=table.decimal)
 
     @model_validator(mode="after")
     def _tokens_are_distinct(self) -> Self:
@@ -91,11 +132,29 @@ class Bidding(Section):
     p_click: Annotated[float, Field(ge=0, le=1, strict=True)] | str
 
 
+class Stretch(Section):
+    """A period that the user knows about, of one advertiser or of all."""
+
+    start: Instant
+    end: Instant = times.LATEST
+    advertiser: Spelling | None = None
+
+    @model_validator(mode="after")
+    def _is_not_empty(self) -> Self:
+        if self.start >= self.end:
+            raise ValueError("`start` must be before `end`, which is not included.")
+        return self
+
+
 class Checks(Section):
     max_invalid_share: Share = 0.01
     missing_data: bool = True
     quiet_days: tuple[date, ...] = ()
+    quiet: tuple[Stretch, ...] = ()
+    broken: tuple[Stretch, ...] = ()
     leaks: bool = True
+    copies: bool = True
+    time_zones: bool = True
 
 
 class Gate(Section):
@@ -108,12 +167,14 @@ class Gate(Section):
 class Monitor(Section):
     false_alarm_rate: Annotated[float, Field(gt=0, lt=1)] = 0.01
     overall_tolerance: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    advertiser_tolerance: Annotated[float, Field(ge=0, lt=1)] = 0.2
     campaign_tolerance: Annotated[float, Field(ge=0, lt=1)] = 0.3
 
 
 class Config(Section):
     clicks: Clicks
     conversions: Log | None = None
+    store: Store | None = None
     attribution: Attribution = Attribution()
     features: FeatureSection = FeatureSection()
     training: Training = Training()
@@ -144,11 +205,28 @@ class Config(Section):
         return self.training.l2 or float(max(len(self.features.definition.tokens), 1))
 
     @property
-    def settings(self) -> dict[str, Any]:
-        """The training settings as a model records them, with defaults filled in; no decay is null."""
+    def settings(self) -> Settings:
         half_life = self.half_life_days if math.isfinite(self.half_life_days) else None
-        filled = {"history_days": self.history_days, "half_life_days": half_life, "tau_days": self.tau_days}
-        return self.training.model_dump(exclude={"partitions"}) | filled | {"l2": self.l2}
+        filled: dict[str, Any] = {
+            "history_days": self.history_days,
+            "half_life_days": half_life,
+            "tau_days": self.tau_days,
+        }
+        filled["l2"] = self.l2
+        return Settings(**self.training.model_dump(exclude={"partitions"}) | filled)
+
+    @property
+    def model_features(self) -> Features:
+        """Those of a model that is trained with this config."""
+        return self.features.in_dialect(self.clicks)
+
+    @property
+    def logs(self) -> dict[str, Log]:
+        return {"clicks": self.clicks} | ({"conversions": self.conversions} if self.conversions else {})
+
+    @property
+    def paths(self) -> list[str]:
+        return [log.path for log in self.logs.values() if log.path]
 
     def with_training(self, **changes: Any) -> "Config":
         return self.model_copy(update={"training": self.training.model_copy(update=changes)})

@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from adspark.config.base import DataPath, Section, Table
+from adspark.config.base import Section, Table
 from adspark.config.conversion import FeatureSection, Positive, Share
-from adspark.serving.features import plain_name
+from adspark.serving.rows import plain_name
 
 NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -14,7 +14,6 @@ NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 class Input(Table):
     """`format` may also be "challenge", whose lines need none of the column names."""
 
-    path: DataPath = ""
     set: str = "set_id"
     displayed: str = "displayed"
     clicked: str = "clicked"
@@ -64,6 +63,10 @@ class Config(Section):
     policy: Policy = Policy()
     evaluation: Evaluation = Evaluation()
     gate: Gate = Gate()
+
+    @property
+    def paths(self) -> list[str]:
+        return [self.input.path] if self.input.path else []
 
     @model_validator(mode="after")
     def _outcomes_are_not_features(self) -> Self:

@@ -1,1 +1,1 @@
-"""The conversion jobs: read, transform, fit, write."""
+"""From events to outcomes, and from outcomes to models and metrics."""

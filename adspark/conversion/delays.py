@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from adspark import times
 from adspark.conversion import models
-from adspark.frames.columns import BUCKETS, CAMPAIGN, DELAY, WEIGHT
+from adspark.engine.columns import BUCKETS, CAMPAIGN, DELAY, WEIGHT
 from adspark.maths.dataset import Block
 from adspark.serving.conversion import ConversionModel
 
@@ -22,8 +22,8 @@ def columns(methods: list[str]) -> list[str]:
 
 def fitted_terms(clicks: Block, model: ConversionModel) -> Block:
     """Each click's chance of converting by each step."""
-    chances = map(models.converted_by(model, clicks[BUCKETS]), _STEPS * model.details["window_days"])
-    return dict(zip(columns([model.details["method"]]), chances, strict=True))
+    chances = map(models.converted_by(model, clicks[BUCKETS]), _STEPS * model.window_days)
+    return dict(zip(columns([model.method]), chances, strict=True))
 
 
 def curves(scored: DataFrame, methods: list[str], window_days: float, by_campaign: bool) -> dict[str, Any]:

@@ -1,135 +1,187 @@
-"""From a config to attributed events that have passed the checks. Every conversion job starts here."""
+"""From a config to one frame of clicks and conversions. Every conversion job starts here."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from adspark import formats, times
-from adspark.cluster.blocks import on_disk
-from adspark.config.conversion import Config, Log
-from adspark.conversion import accounting, completeness
-from adspark.errors import InputError
-from adspark.frames import attribution, columns, events
-from adspark.frames.columns import (
-    ADVERTISER,
+from adspark import times
+from adspark.config.conversion import Config
+from adspark.engine import columns
+from adspark.engine.columns import (
     BUCKETS,
+    CAMPAIGN,
     CONTENT,
+    CONVERSION_TIME,
     FILE,
+    HAS_CONVERSION,
     ID,
+    KEY_PROBLEM,
+    OTHER_BUCKETS,
     PROBLEM,
     ROW,
+    SEEN,
     SIDE,
-    STATUS,
     TIME,
     UNPARSED,
     USER,
+    WEIGHT,
 )
-from adspark.serving.features import Features, plain_name
+from adspark.errors import InputError
+from adspark.ingest import names, values, where
+from adspark.ingest.dialect import Dialect
+from adspark.ingest.hashing import with_buckets
+from adspark.ingest.inventory import Events, FileCounts
+from adspark.ingest.partitions import Period
+from adspark.ingest.reader import Reader
+from adspark.ingest.source import Source, Wanted
+from adspark.ingest.store import Store
+from adspark.serving.features import Features
 
 log = logging.getLogger(__name__)
 
 
-class Attributed(NamedTuple):
+class Read(NamedTuple):
     events: DataFrame
-    summary: dict[str, dict[str, int]]
-
-    def clicks(self, start: int = 0, end: int = times.LATEST) -> DataFrame:
-        return kept_clicks(self.events, start, end)
-
-
-def kept_clicks(labelled: DataFrame, start: int = 0, end: int = times.LATEST) -> DataFrame:
-    return labelled.where((F.col(STATUS) == "kept") & (F.col(TIME) >= start) & (F.col(TIME) < end))
+    files: dict[str, dict[str, FileCounts]]  # by side and URI
+    features: Features  # with the dialect that the clicks turned out to have
 
 
 @dataclass(frozen=True)
 class Logs:
     config: Config
     features: Features
-    clicks: DataFrame
-    conversions: DataFrame | None
+    sources: dict[str, Source]
+    store: Store | None = None
+    other_features: Features | None = None  # a second model's, which give OTHER_BUCKETS
+    whole_rows: bool = False  # whether clicks keep their own columns, and every event its ROW
+    needs_ids: bool = True  # else the columns of the id and the advertiser may be absent
 
     @classmethod
-    def read(
-        cls, spark: SparkSession, config: Config, features: Features | None = None, optional: Sequence[str] = ()
-    ) -> "Logs":
+    def of(cls, spark: SparkSession, config: Config, as_of: int | None, features: Features | None = None) -> "Logs":
         """`features` is a model's; the default is the config's."""
-        features = features or config.features.definition
+        sources = {side: Source(spark, side, section) for side, section in config.logs.items()}
+        store = Store(spark, config, as_of) if config.store else None
+        return cls(config, features or config.model_features, sources, store)
+
+    @classmethod
+    def of_frames(
+        cls, clicks: DataFrame, conversions: DataFrame | None, config: Config, features: Features | None = None
+    ) -> "Logs":
+        if (conversions is None) != (config.conversions is None):
+            raise InputError("Give conversions if the config has that section, and None if the log is already joined.")
+        frames = {"clicks": clicks, "conversions": conversions}
+        sources = {
+            side: Source(clicks.sparkSession, side, section, frames[side]) for side, section in config.logs.items()
+        }
+        return cls(config, features or config.model_features, sources)
+
+    def read(self, period: Period, cleanup: ExitStack) -> Read:
+        """The events of a period. Before it, each log is read for as long as it remembers an id."""
         log.info("Reading the logs")
-        conversions = None
-        if config.conversions:
-            needed = named_columns(config.conversions)
-            conversions = formats.read(spark, config.conversions, "conversions", needed, nfc=features.nfc)
+        conversions = self.typed("conversions", period, cleanup) if self.config.conversions else None
         try:
-            needed = [*named_columns(config.clicks), *features.fields]
-            clicks = formats.read(spark, config.clicks, "clicks", needed, optional, features.nfc)
-        except formats.MissingColumnError as error:
-            theirs = map(plain_name, conversions.columns if conversions else [])
-            if error.column in features.fields and plain_name(error.column) in theirs:
+            clicks = self.typed("clicks", period, cleanup)
+        except names.MissingColumnError as error:
+            if conversions and error.column in self.features.fields and names.has(conversions.columns, error.column):
                 raise InputError(
                     f"'{error.column}' is a leak: only the conversion log has it, so it is not known when a click is "
                     "bid on. Take it out of [features]."
                 ) from None
             raise
-        return cls(config, features, clicks, conversions)
+        hashed, features = self.hashed(clicks)
+        frame = self._narrowed(self._described(hashed), "clicks")
+        if conversions is None:
+            return Read(_split_joined(frame), {"clicks": clicks.files}, features)
+        others = self._narrowed(conversions.frame.withColumn(CONTENT, F.lit(0).cast("long")), "conversions")
+        both = frame.unionByName(others, allowMissingColumns=True)
+        return Read(both, {"clicks": clicks.files, "conversions": conversions.files}, features)
 
-    def events(self, since: int = 0, whole_rows: bool = False) -> DataFrame:
-        """Both logs as one frame. Events before `since` can't change a later click's label, and are left out."""
-        section = self.config.clicks
-        section = events.settled(
-            self.clicks, section, "clicks", [*self.features.numeric, *filter(None, [section.weight])]
+    def reader(self, side: str, numbers: Sequence[str] = ()) -> Reader:
+        """`numbers` are further columns that the job needs."""
+        wanted, earlier = Wanted(nfc=self.features.nfc), Dialect()
+        if side == "clicks":
+            needed = [*filter(None, [self.config.clicks.campaign]), *self.features.fields, *numbers]
+            optional = self.other_features.fields if self.other_features else ()
+            wanted = wanted._replace(needed=needed, optional=[name for name in optional if not names.has(needed, name)])
+            numbers, earlier = [*self.features.numeric, *numbers], Dialect(decimal=self.features.decimal)
+        return Reader(self.sources[side], wanted, tuple(numbers), self.whole_rows, self.store, earlier, self.needs_ids)
+
+    def typed(self, side: str, period: Period, cleanup: ExitStack, numbers: Sequence[str] = ()) -> Events:
+        """One log's events."""
+        section = self.config.logs[side]
+        start = max(period.start - times.span(section.duplicate_days), 0) if section.id else period.start
+        found = self.reader(side, numbers).events(Period(start, period.end), cleanup)
+        passed, undecided = (
+            sum(getattr(file, kind) for file in found.files.values()) for kind in ("rows", "undecided")
         )
-        frame = events.clicks(self.clicks, section, self.features, since)
-        if self.conversions is None or self.config.conversions is None:
-            return _narrow(events.split_joined(frame, section), section, self.features, whole_rows, whole_rows)
-        other = events.settled(self.conversions, self.config.conversions, "conversions", [])
-        conversions = _narrow(events.conversions(self.conversions, other, since), other, Features(), whole_rows, False)
-        clicks = _narrow(frame, section, self.features, whole_rows, whole_rows)
-        return clicks.unionByName(conversions, allowMissingColumns=True)
+        where.require_decided(side, passed, undecided, self.config.checks.max_invalid_share)
+        if start:
+            found = found._replace(
+                frame=columns.filter_here(found.frame, F.coalesce(F.col(TIME) >= start, F.lit(True)))
+            )
+        return found
 
-    @contextmanager
-    def attributed(
-        self, as_of: int, start: int, end: int | None = None, frame: DataFrame | None = None
-    ) -> Iterator[Attributed]:
-        """The events as of a cut-off. The labels of clicks from `start` to `end` must be complete, and are checked."""
-        config = self.config
-        since = start - 7 * times.DAY  # a week to compare the first days' volume with
-        with on_disk(self.label(self.events(since) if frame is None else frame, as_of)) as frame:
-            log.info("Attributing conversions as of %s", times.show(as_of))
-            counts = accounting.Counts.of(frame, since, config)
-            for side, source in [("clicks", self.clicks), ("conversions", self.conversions)]:
-                accounting.check_invalid(frame, side, counts.summary[side], source, config.checks.max_invalid_share)
-            counts.check_times_of_day(config)
-            counts.check_order(config)
-            if config.checks.missing_data:
-                last = min(as_of, (end or as_of) + times.span(config.window_days))
-                completeness.check(frame, counts.hourly, start, last, config)
-            log.info(counts.describe())
-            yield Attributed(frame, counts.summary)
+    def hashed(self, clicks: Events) -> tuple[DataFrame, Features]:
+        """The one route from a row to its buckets, for training and for every prediction."""
+        frame, features = clicks.frame, replace(self.features, decimal=clicks.dialect.decimal)
+        if self.other_features and self.other_features != features:
+            frame = _with_other_buckets(frame, self.other_features, features.decimal)
+        frame = with_buckets(frame, features, features.decimal)
+        return frame, features
 
-    def label(self, frame: DataFrame, as_of: int) -> DataFrame:
-        has_ids = any(section and section.id for section in (self.config.clicks, self.config.conversions))
-        frame = attribution.attribute(frame, as_of, self.config.window_days, has_ids)
-        content = F.xxhash64(CONTENT, TIME, *([USER] if self.config.conversions else []), ID)
-        return frame.withColumn(CONTENT, content).drop(USER, ADVERTISER, ID)
+    def _described(self, clicks: DataFrame) -> DataFrame:
+        name = self.config.clicks.campaign
+        frame = clicks.withColumn(CAMPAIGN, values.text(clicks, name) if name else F.lit(""))
+        return frame.withColumn(CONTENT, F.xxhash64(CONTENT, CAMPAIGN, WEIGHT))
+
+    def _narrowed(self, frame: DataFrame, side: str) -> DataFrame:
+        """What goes through the shuffles. Unless whole rows are wanted, only a bad row keeps enough to be shown."""
+        frame = frame.withColumns({PROBLEM: F.coalesce(PROBLEM, KEY_PROBLEM), SIDE: F.lit(side)})
+        own = columns.own(frame)
+        if self.whole_rows:
+            frame = frame.withColumn(ROW, as_json(frame, own)).drop(BUCKETS, *([] if side == "clicks" else own))
+            return frame.drop(KEY_PROBLEM, UNPARSED)
+        used = [*self.config.logs[side].key_columns, *(self.features.fields if side == "clicks" else ())]
+        is_bad = F.col(PROBLEM).isNotNull()
+        evidence = {ROW: F.when(is_bad, as_json(frame, list(dict.fromkeys(used)))), FILE: F.when(is_bad, F.col(FILE))}
+        return frame.withColumns(evidence).drop(KEY_PROBLEM, UNPARSED, *own)
 
 
-def named_columns(section: Log) -> list[str]:
-    keys = ("time", "user", "advertiser", "id", "received", "campaign", "conversion_time", "weight")
-    return [name for key in keys if (name := getattr(section, key, None))]
+def as_json(frame: DataFrame, own: list[str]) -> Column:
+    return F.coalesce(UNPARSED, F.to_json(F.struct(*map(columns.col, own))))
 
 
-def _narrow(frame: DataFrame, section: Log, features: Features, whole_rows: bool, own_columns: bool) -> DataFrame:
-    """What goes through the shuffles. Unless whole rows are wanted, only a bad row keeps enough to be shown."""
-    shown = columns.own(frame) if whole_rows else list(dict.fromkeys([*named_columns(section), *features.fields]))
-    described = {ROW: F.coalesce(UNPARSED, F.to_json(F.struct(*map(columns.col, shown)))), FILE: F.col(FILE)}
-    if not whole_rows:
-        described = {name: F.when(F.col(PROBLEM).isNotNull(), value) for name, value in described.items()}
-    if BUCKETS in frame.columns:
-        described[BUCKETS] = F.when(F.col(SIDE) == "clicks", F.col(BUCKETS))
-    frame = frame.withColumns(described).drop(UNPARSED, *([BUCKETS] if whole_rows else []))
-    return frame.select(*(columns.col(name) for name in frame.columns if own_columns or name not in columns.own(frame)))
+def _with_other_buckets(frame: DataFrame, features: Features, decimal: str | None) -> DataFrame:
+    """A field that the log has lost is missing, as it is for the bidder. These features make no row invalid."""
+    stand_ins = {}
+    for name in (name for name in features.fields if name not in frame.columns):
+        spelt = [column for column in columns.own(frame) if names.has([column], name)]
+        stand_ins[name] = columns.col(spelt[0]) if spelt else F.lit(None)
+    aside = f"{PROBLEM}_"
+    frame = frame.withColumns(stand_ins | {aside: F.col(PROBLEM)})
+    hashed = with_buckets(frame, features, decimal or features.decimal).drop(PROBLEM)
+    return hashed.withColumnsRenamed({aside: PROBLEM, BUCKETS: OTHER_BUCKETS})
+
+
+def _split_joined(frame: DataFrame) -> DataFrame:
+    """A joined log's row becomes a click and, if it has one, a conversion, with a user that only they share.
+
+    Rows that repeat an id and a time share it too, so a join that multiplied a click keeps its first conversion.
+    """
+    by_id = F.concat(F.lit("id "), ID, F.lit(" "), TIME)
+    user = F.coalesce(by_id, F.concat(F.lit("row "), F.monotonically_increasing_id()))
+    click, conversion = F.lit("clicks"), F.lit("conversions")
+    sides = F.when(F.col(HAS_CONVERSION), F.array(click, conversion)).otherwise(F.array(click))
+    frame = frame.withColumn(USER, user).withColumn(SIDE, F.explode(sides))
+    is_click = F.col(SIDE) == click
+    changed = {
+        TIME: F.when(is_click, F.col(TIME)).otherwise(F.coalesce(CONVERSION_TIME, TIME)),
+        SEEN: F.when(is_click, F.col(SEEN)).otherwise(F.greatest(SEEN, CONVERSION_TIME)),
+    }
+    changed |= {name: F.when(is_click, F.col(name)) for name in (ID, BUCKETS, OTHER_BUCKETS) if name in frame.columns}
+    return frame.withColumns(changed).drop(HAS_CONVERSION, CONVERSION_TIME)

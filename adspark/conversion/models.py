@@ -5,17 +5,19 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
 
-from adspark import times
-from adspark.cluster.scoring import with_scores
 from adspark.config.conversion import Config
+from adspark.engine.columns import BUCKETS, PREFIX, own_beside
+from adspark.engine.location import Location
+from adspark.engine.scoring import with_scores
 from adspark.errors import InputError
-from adspark.frames.columns import BUCKETS
 from adspark.maths.losses import Loss
 from adspark.serving.artifact import Artifact
 from adspark.serving.conversion import ConversionModel
-from adspark.storage import Location
+
+_P = f"{PREFIX}p"
 
 
 def read(spark: SparkSession, uri: str) -> ConversionModel:
@@ -23,11 +25,18 @@ def read(spark: SparkSession, uri: str) -> ConversionModel:
 
 
 def loss_of(model: ConversionModel) -> Loss:
-    return Loss(model.details["loss"]["name"], tuple(model.details["loss"]["edges_days"]))
+    return Loss(model.loss.name, tuple(model.loss.edges_days))
 
 
 def with_probability(clicks: DataFrame, model: ConversionModel, name: str) -> DataFrame:
     return with_scores(clicks, [BUCKETS], lambda block, model: {name: model.score(block[BUCKETS])}, [name], model)
+
+
+def predictions(clicks: DataFrame, model: ConversionModel, click_value: Column | None = None) -> DataFrame:
+    """Hashed clicks as users see them scored. `click_value` is what a conversion pays, times the chance of a click."""
+    p = F.col(_P)
+    ecpm = {} if click_value is None else {"ecpm": 1000 * click_value * p}
+    return own_beside(with_probability(clicks, model, _P), p_conversion=p, **ecpm)
 
 
 def converted_by(model: ConversionModel, buckets: np.ndarray) -> Callable[[Any], np.ndarray]:
@@ -36,14 +45,10 @@ def converted_by(model: ConversionModel, buckets: np.ndarray) -> Callable[[Any],
     return partial(loss_of(model).converted_by, head.margins(buckets), head.shape)
 
 
-def cut_off(model: ConversionModel) -> int:
-    return times.parse(model.details["as_of"])
-
-
 def require_window(model: ConversionModel, config: Config) -> None:
-    if model.details["window_days"] != config.window_days:
+    if model.window_days != config.window_days:
         raise InputError(
-            f"The model predicts conversions within {model.details['window_days']:g} days, and the config's window is "
+            f"The model predicts conversions within {model.window_days:g} days, and the config's window is "
             f"{config.window_days:g}. Set attribution.window_days to the model's, or retrain."
         )
 
@@ -51,5 +56,5 @@ def require_window(model: ConversionModel, config: Config) -> None:
 def require_delay(model: ConversionModel, job: str) -> Loss:
     loss = loss_of(model)
     if not loss.family.models_delay:
-        raise InputError(f"`{job}` needs a model of the delay, and {model.details['method']} has none. Train with dfm.")
+        raise InputError(f"`{job}` needs a model of the delay, and {model.method} has none. Train with dfm.")
     return loss

@@ -21,10 +21,10 @@ import numpy as np
 from scipy import optimize
 
 from adspark.maths import policy, tokens
-from adspark.maths.census import merge_sparse
 from adspark.maths.compiled import compiled
 from adspark.maths.dataset import Block, Dataset
 from adspark.maths.linear import Linear, Positions, sigmoid
+from adspark.maths.tally import merge_sparse
 
 log = logging.getLogger(__name__)
 

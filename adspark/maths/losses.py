@@ -1,6 +1,6 @@
 """Negative log-likelihoods as functions of a row's margins. A loss never sees the features.
 
-Every kernel has the signature `(constants, shape, margins, label, time, weight, losses, d_margins, d_shape)`:
+Every kernel has the signature `(constants, shape, margins, label, time, weight, gaps, losses, d_margins, d_shape)`:
 
     constants  float64[]      fixed numbers, such as bucket edges
     shape      float64[S]     learned parameters that all rows share
@@ -8,6 +8,7 @@ Every kernel has the signature `(constants, shape, margins, label, time, weight,
     label      float32[n]     1 if converted, 0 if pending; the logistic loss also takes soft labels
     time       float32[n]     in days: the delay if converted, else the time elapsed since the click
     weight     float32[n]
+    gaps       float32[n, 2]  in days: from when to when a conversion would have gone unseen. It may have no rows.
 
 It writes each row's weighted loss and margin derivatives, and adds to `d_shape`. With f the delay's density and
 S its survival function, a converted click has likelihood p·f(d), and a pending one 1 − p + p·S(e).
@@ -47,7 +48,7 @@ A = np.ndarray
 
 @_compiled
 def _logistic(
-    edges: A, shape: A, margins: A, label: A, time: A, weight: A, losses: A, d_margins: A, d_shape: A
+    edges: A, shape: A, margins: A, label: A, time: A, weight: A, gaps: A, losses: A, d_margins: A, d_shape: A
 ) -> None:
     """Logistic regression. Given edges, each bucket of `time` has a bias of its own."""
     for i in range(len(label)):
@@ -62,7 +63,9 @@ def _logistic(
 
 
 @_compiled
-def _exponential(_: A, shape: A, margins: A, label: A, time: A, weight: A, losses: A, d_margins: A, d_shape: A) -> None:
+def _exponential(
+    _: A, shape: A, margins: A, label: A, time: A, weight: A, gaps: A, losses: A, d_margins: A, d_shape: A
+) -> None:
     """Chapelle's equations 15–17: margin 1 is log λ.
 
     1 − p + p·S = (1 + exp(logit − λe)) / (1 + exp(logit)), and the posterior p·S / (1 − p + p·S) that a pending
@@ -83,7 +86,9 @@ def _exponential(_: A, shape: A, margins: A, label: A, time: A, weight: A, losse
 
 
 @_compiled
-def _expected(_: A, shape: A, margins: A, label: A, time: A, weight: A, losses: A, d_margins: A, d_shape: A) -> None:
+def _expected(
+    _: A, shape: A, margins: A, label: A, time: A, weight: A, gaps: A, losses: A, d_margins: A, d_shape: A
+) -> None:
     """EM's expected loss for the exponential model (equation 13). Margins 2 and 3 are the previous step's 0 and 1.
 
     They give the posterior, with the normaliser that equation 10 lacks, and get no derivative.
@@ -103,27 +108,29 @@ def _expected(_: A, shape: A, margins: A, label: A, time: A, weight: A, losses: 
 
 @_compiled
 def _bucketed(
-    edges: A, shape: A, margins: A, label: A, time: A, weight: A, losses: A, d_margins: A, d_shape: A
+    edges: A, shape: A, margins: A, label: A, time: A, weight: A, gaps: A, losses: A, d_margins: A, d_shape: A
 ) -> None:
     """A delay that ends at the window: a softmax π over buckets, uniform inside each.
 
     Bucket 0 ("at once") has logit shape[0] + margin 1. Bucket k > 0 has shape[k] + margin 2 · slope[k], with slopes
     evenly spaced from −1 to 1, so that their exponentials are a geometric series and cost one exp.
 
-    With r the distribution over buckets given what was seen (the delay's own bucket, or π cut at the elapsed time)
-    and q the posterior of converting, the derivatives are p − q for the logit and q·(π − r) for the buckets' logits.
+    With r the distribution over buckets given what was seen (the delay's own bucket, or π beyond the elapsed time
+    and inside the gap) and q the posterior of converting, the derivatives are p − q for the logit and
+    q·(π − r) for the buckets' logits.
     """
     count = len(shape)
     slope = np.linspace(-1.0, 1.0, count - 1)
     bias = np.maximum(shape - shape.max(), -10 * _LIMIT)
     base, log_width = np.exp(bias), np.log(edges[1:] - edges[:-1])
-    mass = np.empty(count)
+    mass, unseen = np.empty(count), np.empty(count)
     for i in range(len(label)):
         logit, t = np.float64(margins[i, 0]), time[i]
         small = math.exp(-abs(logit))
         yes, no = (1.0, small) if logit > 0.0 else (small, 1.0)  # in the ratio p : 1 − p
         p = yes / (yes + no)
-        if label[i] == 0 and t >= edges[count]:
+        has_gap = len(gaps) > 0 and label[i] == 0 and gaps[i, 1] > gaps[i, 0]
+        if label[i] == 0 and t >= edges[count] and not has_gap:
             losses[i] = weight[i] * (max(logit, 0.0) + math.log(1.0 + small))
             d_margins[i, 0], d_margins[i, 1], d_margins[i, 2] = weight[i] * p, 0.0, 0.0
             continue
@@ -132,27 +139,29 @@ def _bucketed(
         own = _bucket_of(t, edges)
         step, power = math.exp(tilt * 2.0 / (count - 2)), 1.0  # all masses carry a common factor exp(tilt)
         mass[0] = total = base[0] * math.exp(at_once + tilt)
-        later = 0.0
         for k in range(1, count):
             mass[k] = base[k] * power
             power *= step
             total += mass[k]
-            later += mass[k] if k > own else 0.0
+        for k in range(count):  # the mass of the delays that agree with what was seen
+            unseen[k] = mass[k] if k > own and label[i] == 0 else 0.0
         if label[i] > 0:
-            loss = max(-logit, 0.0) + math.log((1.0 + small) * total / mass[own]) + log_width[own]
-            posterior, r_own, r_later = 1.0, 1.0, 0.0
+            unseen[own] = left = mass[own]
+            loss, posterior = max(-logit, 0.0) + math.log((1.0 + small) * total / left) + log_width[own], 1.0
         else:
-            rest = mass[own] * (edges[own + 1] - t) / (edges[own + 1] - edges[own])
-            survival = (rest + later) / total
+            unseen[own] = mass[own] * max(edges[own + 1] - t, 0.0) / (edges[own + 1] - edges[own])
+            for k in range(count if has_gap else 0):
+                overlap = min(gaps[i, 1], edges[k + 1], t) - max(gaps[i, 0], edges[k])
+                unseen[k] += mass[k] * max(overlap, 0.0) / (edges[k + 1] - edges[k])
+            left = max(unseen.sum(), 1e-300)
+            survival = left / total
             loss = math.log((yes + no) / (no + yes * survival))
             posterior = yes * survival / (no + yes * survival)
-            r_later = 1.0 / (rest + later)
-            r_own = rest * r_later
-        scale, share, d_tilt = weight[i] * posterior, 1.0 / total, 0.0
-        d_at_once = scale * (mass[0] * share - (r_own if own == 0 else 0.0))
+        scale, share, r_share, d_tilt = weight[i] * posterior, 1.0 / total, 1.0 / left, 0.0
+        d_at_once = scale * (mass[0] * share - unseen[0] * r_share)
         d_shape[0] += d_at_once
         for k in range(1, count):
-            d = scale * (mass[k] * (share - r_later if k > own else share) - (r_own if k == own else 0.0))
+            d = scale * (mass[k] * share - unseen[k] * r_share)
             d_shape[k] += d
             d_tilt += d * slope[k - 1]
         losses[i] = weight[i] * loss
@@ -198,19 +207,20 @@ class Loss:
     def shapes(self) -> int:
         return max(len(self.edges) - 1, 0) + self.family.shapes
 
-    def __call__(self, margins: A, shape: A, label: A, time: A, weight: A) -> Evaluation:
+    def __call__(self, margins: A, shape: A, label: A, time: A, weight: A, gaps: A | None = None) -> Evaluation:
         if margins.shape[1] < LANES:
             margins = np.pad(margins, ((0, 0), (0, LANES - margins.shape[1])))
         result = Evaluation(np.empty(len(margins)), np.zeros(margins.shape, np.float32), np.zeros(self.shapes))
         # One array type whatever the caller holds, because each further type would be compiled again.
-        columns = (np.require(column, np.float32, ["C", "W"]) for column in (margins, label, time, weight))
+        given = margins, label, time, weight, np.zeros((0, 2)) if gaps is None else gaps
+        columns = (np.require(column, np.float32, ["C", "W"]) for column in given)
         self.family.kernel(np.array(self.edges, float), np.array(shape, float), *columns, *result)
         return result
 
-    def converted_by(self, margins: A, shape: A, days: A | float) -> A:
-        """The probability of a conversion within `days`: one minus the likelihood of still being pending."""
+    def converted_by(self, margins: A, shape: A, days: A | float, gaps: A | None = None) -> A:
+        """The probability of seeing a conversion within `days`: one minus the likelihood of still being pending."""
         ones = np.ones(len(margins))
-        return -np.expm1(-self(margins, shape, 0 * ones, days * ones, ones).losses)
+        return -np.expm1(-self(margins, shape, 0 * ones, days * ones, ones, gaps).losses)
 
 
 def delay_edges(window_days: float) -> tuple[float, ...]:

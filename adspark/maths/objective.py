@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from adspark.maths import sparse
-from adspark.maths.census import SHARED_L2, merge_sparse
 from adspark.maths.dataset import Block, Dataset
 from adspark.maths.losses import LANES, Loss
+from adspark.maths.tally import SHARED_L2, merge_sparse
 
 
 class Parts(NamedTuple):
@@ -86,7 +86,7 @@ def loss_and_gradient(blocks: Iterable[Block], layout: Layout, point: np.ndarray
         tokens = block["common"], block["rare"], block["rare_row"]
         margins = np.tile(intercepts, (len(block["label"]), 1))
         sparse.gather(*tokens, table, parts.rare, margins)
-        result = layout.loss(margins, parts.shape, block["label"], block["time"], block["weight"])
+        result = layout.loss(margins, parts.shape, block["label"], block["time"], block["weight"], block.get("gaps"))
         sparse.scatter(*tokens, result.d_margins, d_block, d_parts.rare)
         d_table += d_block
         d_block[:] = 0

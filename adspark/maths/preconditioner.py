@@ -11,9 +11,9 @@ import numpy as np
 from scipy import linalg
 
 from adspark.maths import sparse
-from adspark.maths.census import SHARED_L2, Census
 from adspark.maths.dataset import Block, Dataset
 from adspark.maths.objective import Layout
+from adspark.maths.tally import SHARED_L2, Tally
 
 _HEAD = 2048
 _SAMPLE_ROWS = 400_000
@@ -21,12 +21,12 @@ _SAMPLE_ROWS = 400_000
 
 class Preconditioner:
     def __init__(
-        self, blocks: Dataset, layout: Layout, census: Census, counts: np.ndarray, hessian: np.ndarray, l2: np.ndarray
+        self, blocks: Dataset, layout: Layout, tally: Tally, counts: np.ndarray, hessian: np.ndarray, l2: np.ndarray
     ) -> None:
         """`counts` is by position, and `hessian` is that of the model without features."""
         self._layout = layout
         margins = layout.loss.family.margins
-        curvature = np.diag(hessian)[:margins] / census.rows  # of an average row, for each margin
+        curvature = np.diag(hessian)[:margins] / tally.rows  # of an average row, for each margin
         self._diagonal = layout.zeros()
         parts = layout.split(self._diagonal)
         lanes = parts.rare.shape[1]
@@ -35,8 +35,8 @@ class Preconditioner:
 
         # A bucket whose data weighs less than its penalty gains nothing from the Gram matrix.
         self._head = int(np.count_nonzero(counts[:_HEAD] * curvature.max() > l2.min()))
-        gram = _gram(blocks, self._head, min(1.0, _SAMPLE_ROWS / census.rows))
-        gram *= census.rows / gram[-1, -1]
+        gram = _gram(blocks, self._head, min(1.0, _SAMPLE_ROWS / tally.rows))
+        gram *= tally.rows / gram[-1, -1]
         self._factors = []
         for lane in range(margins):
             ridge = np.append(np.full(self._head, l2[lane]), SHARED_L2) + 1e-6 * curvature[lane] * np.diag(gram)

@@ -1,6 +1,7 @@
 """Fits one linear model to one loss, on any dataset of examples.
 
-An example block has `buckets` (int32, rows × tokens) and the `label`, `time` and `weight` that a loss takes.
+An example block has `buckets` (int32, rows × tokens) and the `label`, `time` and `weight` that a loss takes, and
+perhaps its `gaps`.
 """
 
 import logging
@@ -13,7 +14,7 @@ import numpy as np
 from scipy.special import entr
 
 from adspark.errors import QualityError
-from adspark.maths import census, lbfgs, sparse
+from adspark.maths import lbfgs, sparse, tally
 from adspark.maths.dataset import Block, Dataset
 from adspark.maths.linear import Linear, Positions
 from adspark.maths.losses import Loss
@@ -79,15 +80,15 @@ Solver = Callable[[Problem, np.ndarray, Settings, Callable[[int, float], None]],
 
 
 @contextmanager
-def pose(examples: Dataset, loss: Loss, settings: Settings) -> Iterator[Problem]:
+def set_up(examples: Dataset, loss: Loss, settings: Settings) -> Iterator[Problem]:
     """Renumbers the buckets that occur, most frequent first. Under L2 all the others stay at zero."""
-    counted = census.take(examples, settings.bits)
+    counted = tally.take(examples, settings.bits)
     if not counted.rows:
         raise NoExamplesError
     order = np.argsort(-counted.counts, kind="stable")
     buckets, layout = counted.buckets[order], Layout(loss, len(order))
     examples.require_room(layout.zeros().nbytes, copies=2 * lbfgs.MEMORY + 10)
-    constant, hessian = census.fit_constant(counted, loss)
+    constant, hessian = tally.fit_constant(counted, loss)
     l2 = np.array([settings.l2] + [settings.delay_l2] * (loss.family.margins - 1))
     rate = min(counted.label_sum / counted.weight_sum, 1.0)
     scale = max(counted.weight_sum * float(entr(rate) + entr(1 - rate)), 1.0)
@@ -111,7 +112,7 @@ def fit(
     name: str = "",
     solve: Solver = direct,
 ) -> Fit:
-    with pose(examples, loss, settings) as problem:
+    with set_up(examples, loss, settings) as problem:
 
         def on_pass(number: int, value: float) -> None:
             log.info("  %s pass %d: loss %.6f", name, number, value / problem.weight_sum, extra={"transient": True})
@@ -136,5 +137,5 @@ class NoExamplesError(Exception):
 
 def _lay_out(block: Block, shared: tuple[Positions, int]) -> Block:
     positions, common = shared
-    targets = {name: block[name].astype(np.float32) for name in ("label", "time", "weight")}
+    targets = {name: block[name].astype(np.float32) for name in ("label", "time", "weight", "gaps") if name in block}
     return sparse.lay_out(positions.of(block["buckets"]), common) | targets

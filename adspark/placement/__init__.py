@@ -1,1 +1,1 @@
-"""The placement jobs: learning which ad to show, and judging the policy."""
+"""From candidates to a policy, and to estimates of its click rate."""

@@ -5,13 +5,13 @@ from contextlib import ExitStack
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from adspark.cluster.blocks import on_disk
 from adspark.config.placement import Config
-from adspark.frames import off_policy
-from adspark.frames.columns import INVERSE_PROPENSITY, SET, WEIGHT
-from adspark.frames.off_policy import Policy
-from adspark.placement.evaluate import displayed_chances
-from adspark.placement.log import P_CLICK, Log, require_whole_sets
+from adspark.engine.blocks import on_disk
+from adspark.engine.columns import INVERSE_PROPENSITY, SET, WEIGHT
+from adspark.placement import off_policy
+from adspark.placement.jobs.evaluate import displayed_chances
+from adspark.placement.logs import P_CLICK, Log, require_whole_sets
+from adspark.placement.off_policy import Policy
 from adspark.placement.seen import unseen
 from adspark.serving.placement import PlacementModel
 

@@ -6,10 +6,10 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from adspark.engine.columns import CONTENT
 from adspark.errors import InputError
-from adspark.frames import candidates
-from adspark.frames.columns import CONTENT
-from adspark.placement.log import Checked
+from adspark.placement import candidates
+from adspark.placement.logs import Checked
 from adspark.serving.placement import PlacementModel
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def unseen(checked: Checked, model: PlacementModel, for_tuning: bool = False) ->
         return bool(known) and not checked.sets.join(F.broadcast(keys), CONTENT, "left_semi").isEmpty()
 
     if recognises("fingerprints"):
-        if not model.details["fit"]["holds_out"]:
+        if not model.fit.holds_out:
             raise InputError(
                 "The model was trained on this log and held none of it out, so any figure would flatter it. Give a "
                 "later log, or train with training.hold_out = true."

@@ -1,6 +1,7 @@
 """The reports of `evaluate` and `backtest`, and the sentences that open them."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -91,10 +92,12 @@ def backtest_verdict(measured: Metrics) -> list[str]:
 
 
 def calibration_sentence(method: str, cell: Metrics) -> str:
+    is_chance = (cell["calibration_low"] or 0) <= 1 <= (cell["calibration_high"] or math.inf)
+    chance = ", which is within chance" if is_chance else ""
     if cell["calibration"] is None:
-        return f"None of the {cell['clicks']:,} clicks converted, so calibration and AUC are undefined."
+        predicted = f"{method} predicts {cell['predicted_conversions']:,.1f}"
+        return f"None of the {cell['clicks']:,} clicks converted, where {predicted}{chance}."
     error = cell["calibration"] - 1
-    chance = ", which is within chance" if abs(error) <= cell["calibration_ci95"] else ""
     return f"{method} predicts {abs(error):.1%} too {'many' if error > 0 else 'few'} conversions{chance}."
 
 

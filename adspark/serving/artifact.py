@@ -11,14 +11,14 @@ import numpy as np
 
 from adspark.errors import InputError, QualityError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
-REGISTRY_LOG = "log"
+LEDGER, ENTRY, MODELS = "log", "entry.json", "models"  # the parts of a registry
 _ENVELOPE = ("tool", "version", "entries", "checksum")  # outside the checksum
 
 
 class Folder(Protocol):
-    """What `pathlib.Path` and `adspark.storage.Location` have in common."""
+    """What `pathlib.Path` and `adspark.engine.location.Location` have in common."""
 
     @property
     def name(self) -> str: ...
@@ -35,6 +35,7 @@ class Artifact:
     kind: str
     description: dict[str, Any]
     arrays: dict[str, np.ndarray]
+    format_version: int = FORMAT_VERSION
 
     def pack(self) -> tuple[dict[str, Any], dict[str, bytes]]:
         """The manifest, and the files that it names."""
@@ -47,7 +48,7 @@ class Artifact:
             digest = hashlib.sha256(buffer.getbuffer()).hexdigest()
             listing[name] = {"file": _file_name(name, digest), "sha256": digest}
             files[listing[name]["file"]] = buffer.getvalue()
-        manifest = {"format_version": FORMAT_VERSION, "kind": self.kind, **self.description, "arrays": listing}
+        manifest = {"format_version": self.format_version, "kind": self.kind, **self.description, "arrays": listing}
         return {**manifest, "checksum": _checksum(manifest)}, files
 
     @classmethod
@@ -58,9 +59,10 @@ class Artifact:
         version = manifest.get("format_version")
         if version is None:
             raise InputError(f"{folder} is not a model. Give the folder that a training job wrote.")
-        if version != FORMAT_VERSION:
+        if version not in range(1, FORMAT_VERSION + 1):
             raise InputError(
-                f"{folder} has model format {version!r}, and this adspark reads {FORMAT_VERSION}. Upgrade adspark."
+                f"{folder} has model format {version!r}, and this adspark reads up to {FORMAT_VERSION}. "
+                "Upgrade adspark."
             )
         if manifest.get("checksum") != _checksum(manifest):
             raise _damaged(folder / MANIFEST)
@@ -74,29 +76,34 @@ class Artifact:
                 raise _damaged(file)
             arrays[name] = np.load(io.BytesIO(data), allow_pickle=False)
         skipped = (*_ENVELOPE, "format_version", "kind", "arrays")
-        return cls(manifest["kind"], {key: value for key, value in manifest.items() if key not in skipped}, arrays)
+        description = {key: value for key, value in manifest.items() if key not in skipped}
+        return cls(manifest["kind"], description, arrays, version)
+
+
+def newest_entry(folder: Folder) -> tuple[int, dict[str, Any]]:
+    """The number and content of the newest entry in a folder's ledger. Before the first, they are 0 and nothing."""
+    ledger = folder / LEDGER
+    numbers = [int(entry.name) for entry in ledger.iterdir() if entry.name.isdecimal()] if ledger.exists() else []
+    return (max(numbers), _read_json(ledger / f"{max(numbers):08d}" / ENTRY)) if numbers else (0, {})
 
 
 def registry_entry(registry: Folder) -> tuple[int, dict[str, Any]]:
-    """A registry's newest log entry and its number. The last of the entry's `models` is current."""
-    log = registry / REGISTRY_LOG
-    numbers = [int(entry.name) for entry in log.iterdir() if entry.name.isdecimal()] if log.exists() else []
-    if not numbers:
+    """The last of the entry's `models` is current."""
+    number, entry = newest_entry(registry)
+    if not number:
         return 0, {"models": []}
-    file = log / f"{max(numbers):08d}" / "entry.json"
-    entry = _read_json(file)
     models = entry.get("models")
     if not isinstance(models, list) or not all(isinstance(name, str) for name in models):
-        raise _damaged(file)
-    return max(numbers), entry
+        raise _damaged(registry / LEDGER / f"{number:08d}" / ENTRY)
+    return number, entry
 
 
 def resolve(folder: Folder) -> Folder:
     """The folder of the model meant. A registry, or `current` inside it, stands for its current model."""
-    if folder.name == "current" and not folder.exists() and (folder.parent / REGISTRY_LOG).exists():
+    if folder.name == "current" and not folder.exists() and (folder.parent / LEDGER).exists():
         folder = folder.parent
     if models := registry_entry(folder)[1]["models"]:
-        return folder / "models" / models[-1]
+        return folder / MODELS / models[-1]
     if not (folder / MANIFEST).exists():
         state = f"has no {MANIFEST} and no published model" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {state}. Give the folder of a finished training job, or a registry.")

@@ -161,8 +161,8 @@ class World:
         clicks["delay_days"][count:] = np.nan
         clicks["click_id"] = index * _CHUNK + np.arange(total)
         conversions["conversion_id"] = index * 4 * _CHUNK + np.arange(len(conversions["time"]))
-        for log in (clicks, conversions):
-            log["time"] = START + day * times.DAY + log["time"].astype(np.int64) * times.SECOND
+        for log, name in [(clicks, "time"), (conversions, "time"), (conversions, "click_time")]:
+            log[name] = START + day * times.DAY + log[name].astype(np.int64) * times.SECOND
         return Chunk(clicks, conversions)
 
 
@@ -188,6 +188,7 @@ def _conversions(random: np.random.Generator, clicks: Block) -> Block:
     ]
     return {
         "user_id": np.concatenate([clicks["user_id"][rows] + stranger for rows, _, stranger in kinds]),
+        "click_time": np.concatenate([clicks["time"][rows] for rows, _, _ in kinds]),
         "advertiser_id": np.concatenate([clicks["advertiser_id"][rows] for rows, _, _ in kinds]),
         "time": np.concatenate([clicks["time"][rows] + np.round(days[rows] * 86400) for rows, days, _ in kinds]),
     }

@@ -6,10 +6,10 @@ from typing import Any
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
-from adspark.cluster.blocks import on_disk
-from adspark.cluster.scoring import generate
+from adspark.engine.blocks import on_disk
+from adspark.engine.output import staged
+from adspark.engine.scoring import generate
 from adspark.simulate.placement_world import KEPT_NON_CLICKS, TOKENS, World
-from adspark.staging import staged
 
 _TRUTH = dict.fromkeys(("set_id", "position"), "long") | dict.fromkeys(
     ("p_true", "propensity", "keep_probability"), "double"

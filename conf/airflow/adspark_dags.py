@@ -3,7 +3,7 @@
 Settings are Airflow Variables, read when a task runs:
 
     adspark_home              the folder that holds jobs/, on the machine that runs spark-submit
-    adspark_output            a URI for the results and the two registries
+    adspark_output            a URI for the results, the store and the two registries
     adspark_config            the conversion config's URI
     adspark_placement_config  the placement config's URI
 
@@ -66,17 +66,9 @@ def nightly(dag_id: str) -> DAG:
 
 with nightly("adspark_conversion"):
     config, as_of = ("--config", "{{ var.value.adspark_config }}"), ("--as-of", AS_OF)
-    run, registry = f"{OUTPUT}/conversion/{AS_OF}", f"{OUTPUT}/conversion-registry"
-    (
-        job("attribute", *config, *as_of, "--out", f"{run}/attributed")
-        >> job("train", *config, *as_of, "--warm-start", registry, "--out", f"{run}/model")
-        >> job("publish", *config, "--model", f"{run}/model", "--registry", registry, "--if-newer")
-        >> [
-            job("forecast", *config, *as_of, "--model", f"{run}/model", "--out", f"{run}/forecast"),
-            # It watches the model that is bidding, which matters most on a night when the new one was refused.
-            job("monitor", *config, *as_of, "--model", registry, "--out", f"{run}/monitor", trigger_rule="all_done"),
-        ]
-    )
+    store = ("--store", f"{OUTPUT}/conversion-store")  # unless the config names its own
+    results = ("--registry", f"{OUTPUT}/conversion-registry", "--out", f"{OUTPUT}/conversion/{AS_OF}")
+    job("ingest", *config, *as_of, *store) >> job("nightly", *config, *as_of, *store, *results)
 
 with nightly("adspark_placement"):
     config = ("--config", "{{ var.value.adspark_placement_config }}")

@@ -5,7 +5,8 @@ import pytest
 from adspark import times
 from adspark.config import base
 from adspark.config.conversion import Config
-from adspark.conversion import backtest, methods, train
+from adspark.conversion import methods, training
+from adspark.conversion.jobs import backtest
 from adspark.maths.dataset import LocalDataset
 from adspark.serving import from_artifact
 from tests.helpers import copy_logs, in_browser, read_json
@@ -19,7 +20,7 @@ class Trained(Exception):
 
 def first_mornings_models(spark, config_path, out, monkeypatch):
     """What a backtest trains. The rows that it hands to each method are fitted in this process, to save time."""
-    models, fit = {}, train.fit
+    models, fit = {}, training.fit
 
     def fit_here(rows, survey, config, as_of, starts):
         local = LocalDataset(rows.aggregate(lambda blocks, _: list(blocks), lambda a, b: a + b))
@@ -30,7 +31,7 @@ def first_mornings_models(spark, config_path, out, monkeypatch):
 
     config = base.load(Config, str(config_path))
     with monkeypatch.context() as patch, pytest.raises(Trained):
-        patch.setattr(train, "fit", fit_here)
+        patch.setattr(training, "fit", fit_here)
         backtest.run(
             spark, config, times.parse("2025-02-15"), 1, times.parse("2025-04-01"), str(out), list(methods.METHODS)
         )

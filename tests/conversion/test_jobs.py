@@ -1,5 +1,7 @@
 """The conversion commands, on a small simulated world."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from adspark import api
 from adspark.errors import InputError, QualityError
 from adspark.serving import load
+from adspark.serving.features import Features
 from tests.helpers import copy_logs, in_browser, read_json
 
 CUT_OFF = pd.Timestamp("2025-02-15", tz="UTC")
@@ -35,7 +38,7 @@ def test_the_model_ignores_the_future_and_the_order_of_rows(cli, logs, model, tr
     progress = cli("train", "--config", config, "--as-of", "2025-02-15", "--out", tmp_path / "model").err
     assert "dfm pass 2: loss" in progress
     found, expected = load(tmp_path / "model"), load(model)
-    assert found.details["fit"]["conversions"] == expected.details["fit"]["conversions"]
+    assert found.fit.conversions == expected.fit.conversions
     np.testing.assert_allclose(found.predict_many(truth[:2000]), expected.predict_many(truth[:2000]), atol=1e-3)
 
 
@@ -97,12 +100,22 @@ def test_forecast_brackets_what_then_happened(cli, logs, model, truth, tmp_path)
     assert not cells.duplicated(["campaign", "click_day"]).any()
 
 
-def test_a_lost_day_of_conversions_stops_the_job_and_keeps_the_old_result(cli, logs, tmp_path):
-    config = copy_logs(logs, tmp_path, conversions=lambda frame: frame[frame.time.dt.strftime("%F") != "2025-02-10"])
-    command = ["attribute", "--config", config, "--out", tmp_path / "out", "--as-of"]
-    cli(*command, "2025-02-10")
-    assert "missing on 2025-02-10" in cli(*command, "2025-02-15", status=3).err
-    assert read_json(tmp_path / "out/summary.json")["as_of"] == "2025-02-10"
+@pytest.mark.slow
+def test_a_lost_day_of_conversions_is_named_and_learned_around(cli, logs, model, truth, tmp_path):
+    config = copy_logs(logs, tmp_path, conversions=lambda frame: frame[frame.time.dt.strftime("%F") != "2025-02-13"])
+    common, named = ["--config", config, "--as-of", "2025-02-15"], "The whole log, from 2025-02-13 to 2025-02-14: 0"
+    assert named in cli("train", *common, "--out", tmp_path / "m").err
+    assert load(tmp_path / "m").predict_many(truth).mean() == pytest.approx(
+        load(model).predict_many(truth).mean(), rel=0.03
+    )
+    assert named in cli("monitor", *common, "--model", model, "--out", tmp_path / "monitor", status=3).err
+
+
+def test_clicks_whose_window_has_a_hole_are_not_judged(spark, model):
+    clicks, conversions, config = two_logs(spark, wait="pmod(hash(id), 86400)", days=80)
+    conversions, untrained = conversions.where("at div 86400 != 60"), replace(load(model), as_of=0, features=Features())
+    with pytest.raises(QualityError, match=r"(?s)None of those clicks can be judged.*from 1970-03-02 to 1970-03-03"):
+        api.evaluate(clicks, conversions, config, untrained, "1970-02-10", "1970-02-15", "1970-03-20")
 
 
 def test_the_monitor_passes_healthy_logs_and_catches_a_corrupted_feature(cli, logs, model, tmp_path):
@@ -138,8 +151,9 @@ def test_logs_that_can_give_no_sound_model_are_refused(spark, rows, converts, fe
 
 def test_down_sampled_pending_clicks_still_give_the_true_rate(spark):
     frame, clicks = joined(spark, 60_000, "id % 50 = 0")
+    frame = frame.selectExpr("at - at % 86400 as at", "bought_at")  # so that many rows are identical
     fitted = api.train(frame, None, api.config(clicks=clicks, training={"keep_pending": 0.1}), "1970-02-10")
-    assert fitted.details["fit"]["clicks"] < 8000
+    assert fitted.fit.clicks < 8000
     assert fitted.predict({}) == pytest.approx(0.02, rel=0.05)
 
 
@@ -189,24 +203,21 @@ def test_conversions_with_dates_alone_are_refused_until_declared(spark):
     )
 
 
-def two_logs(spark, user="id", wait="0", last_day=99):
-    """40 days of clicks, of which a fifth convert."""
-    clicks = joined(spark, 20_000, "id % 5 = 0")[0]
-    conversions = clicks.where("bought = 1").selectExpr(f"{user} as id", f"at + {wait} as at")
+def two_logs(spark, wait, days=40):
+    """A fifth of the clicks convert."""
+    clicks = spark.range(1, 20_000).selectExpr("id", f"bigint(id * {days * 86400 / 20_000}) as at")
     keys = {"time": "at", "user": "id", "time_format": "epoch_seconds"}
-    return clicks, conversions.where(f"at < {last_day} * 86400"), api.config(clicks=keys, conversions=keys)
+    return (
+        clicks,
+        clicks.where("id % 5 = 0").selectExpr("id", f"at + {wait} as at"),
+        api.config(clicks=keys, conversions=keys),
+    )
 
 
-def test_conversions_that_stop_matching_their_clicks_stop_the_job(spark):
-    with pytest.raises(QualityError, match="stopped matching clicks on 1970-02-07"):
-        api.attribute(*two_logs(spark, user="if(at < 37 * 86400, id, -id)"), "1970-02-10")
-
-
-def test_a_conversion_log_cut_short_after_the_last_click_stops_the_job(spark):
-    wait = "pmod(hash(id), 20 * 86400)"
-    api.attribute(*two_logs(spark, wait=wait), "1970-04-01")
-    with pytest.raises(QualityError, match="conversion log ends at 1970-02-15"):
-        api.attribute(*two_logs(spark, wait=wait, last_day=45), "1970-04-01")
+def test_a_conversion_log_cut_short_after_the_last_click_is_known_only_until_then(spark):
+    clicks, conversions, config = two_logs(spark, wait="pmod(hash(id), 20 * 86400)")
+    found = api.attribute(clicks, conversions.where("at < 45 * 86400"), config, "1970-03-15")
+    assert found.selectExpr("round(max(at / 86400 + known_days))").first()[0] == 44  # a day's margin
 
 
 def test_a_joined_log_whose_conversions_precede_their_clicks_is_refused(spark):

@@ -1,17 +1,12 @@
 """The methods' accuracy on simulated worlds. No JVM starts here."""
 
-from collections import defaultdict
-
 import numpy as np
 import pytest
 
-from adspark.config.conversion import Monitor
-from adspark.conversion import forecast, methods, monitor
+from adspark.conversion import forecasting, methods
 from adspark.errors import InputError
-from adspark.frames import feature_drift
-from adspark.maths.volume import find_holes
 from adspark.simulate.conversion_world import World
-from benchmarks.lab import Lab, as_scored, instant, log_loss
+from benchmarks.lab import Lab, as_scored, log_loss
 
 
 @pytest.fixture(scope="module")
@@ -50,42 +45,6 @@ def test_too_little_history_names_the_ways_out(lab):
 
 
 def test_the_forecast_total_is_near_the_truth(lab):
-    terms = forecast.click_terms(as_scored(lab.between(20, 50, 50)), (lab.train(50), instant(50)))
+    terms = forecasting.click_terms(as_scored(lab.between(20, 50, 50), 50), lab.train(50))
     converted = np.isfinite(lab.between(20, 50)["delay_days"]).sum()
     assert terms["pending"].sum() == pytest.approx(converted - terms["observed"].sum(), rel=0.05)
-
-
-def alarms(clicks, model, day):
-    terms, counts = monitor.expected_terms(as_scored(clicks), (model, instant(day))), defaultdict(dict)
-    for name, values in terms.items():
-        for campaign, total in enumerate(np.bincount(clicks["campaign_id"], values)):
-            counts[campaign][name] = total
-    horizons = monitor.judge(counts, Monitor(), by_campaign=True).values()
-    found = {key for h in horizons for key, cell in [("overall", h), *h["campaigns"].items()] if cell["alarm"]}
-    age = np.minimum(day - clicks["day"], 7).astype(int)
-    for field, column in enumerate(clicks["buckets"].T[:8]):
-        days = np.bincount(age * 4096 + column % 4096, minlength=8 * 4096).reshape(8, 4096)
-        found |= {f"field {field}"} if feature_drift.change(days)["alarm"] else set()
-    return found
-
-
-def test_thirty_healthy_days_raise_at_most_one_alarm(lab):
-    starts, raised = {}, []
-    for day in range(46, 76):
-        yesterdays = lab.train(day - 1, starts)
-        raised += alarms(lab.between(day - 8, day, day), yesterdays, day)
-        seen = lab.between(0, day, day)
-        hourly = (
-            np.histogram(at, 24 * day, (0, day))[0]
-            for at in (seen["day"], np.nan_to_num(seen["day"] + seen["delay_days"], nan=-1))
-        )
-        raised += find_holes(*(1.0 * counts.reshape(-1, 24) for counts in hourly), 30)
-    assert len(raised) <= 1, raised
-
-
-def test_a_broken_tag_is_caught_in_its_own_campaign(lab):
-    clicks = lab.between(42, 50, 50)
-    largest = np.bincount(clicks["campaign_id"], np.isfinite(clicks["delay_days"])).argmax()
-    lost = (clicks["campaign_id"] == largest) & (clicks["day"] + clicks["delay_days"] >= 48)
-    clicks["delay_days"][lost] = np.nan
-    assert alarms(clicks, lab.train(48), 50) == {largest}

@@ -8,9 +8,9 @@ import pytest
 from adspark import times
 from adspark.config import base
 from adspark.config.conversion import Config
-from adspark.conversion import train
+from adspark.conversion import outcomes, training
+from adspark.conversion.checks.labels import LabelCounts
 from adspark.conversion.logs import Logs
-from adspark.conversion.survey import Survey
 from adspark.maths.dataset import LocalDataset
 from tests.helpers import ROOT, read_json
 
@@ -55,15 +55,15 @@ def test_olists_rates_match_an_independent_implementation(spark, examples, cut_o
     values = tomllib.loads((examples / "olist.toml").read_text())
     values |= {"features": {}, "training": {"history_days": 60, "half_life_days": float("inf")}}
     config, as_of = base.build(Config, values, folder=str(examples)), times.parse(cut_off)
-    with Logs.read(spark, config).attributed(as_of, as_of - 60 * times.DAY) as attributed:
-        with train.training_rows(attributed.clicks(), config, as_of) as cached:
+    with outcomes.as_of(Logs.of(spark, config, as_of), as_of) as found:
+        with training.blocks_of(found.known_clicks(60), config) as cached:
             rows = LocalDataset(cached.aggregate(lambda blocks, _: list(blocks), lambda a, b: a + b))
     for method, rate, margin in [
         ("naive", naive, 0.002),
         ("dfm-exponential", exponential, 0.005),
         ("dfm", bucketed, 0.005),
     ]:
-        fitted = train.fit(rows, Survey.of(rows, config), config.with_training(method=method), as_of, {})
+        fitted = training.fit(rows, LabelCounts.of(rows, config), config.with_training(method=method), as_of, {})
         assert fitted.predict({}) == pytest.approx(rate, abs=margin), method
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from adspark import times
 from adspark.serving import load
 from adspark.simulate import conversion_world, conversions, placement_world, placements
 from tests.helpers import ROOT, read_json
@@ -24,9 +25,8 @@ for dates in runs:
     dag = DagBag().dags[dag_id]
     for task in dag.tasks:
         task.retry_delay = timedelta(0)
-    skipped = dates.pop("skip", None)
     dates = {name: date and datetime.fromisoformat(date) for name, date in dates.items()}
-    run = dag.test(mark_success_pattern=skipped, **dates)
+    run = dag.test(**dates)
     print("\\nTRIES", json.dumps({t.task_id: [t.state, t.try_number] for t in run.get_task_instances()}))
 """
 
@@ -68,19 +68,18 @@ def airflow(tmp_path):
 
 
 @pytest.mark.xdist_group("first")
-def test_the_conversion_dag_runs_two_days_and_then_without_a_logical_date(airflow, spark, tmp_path):
+def test_the_conversion_dag_runs_one_day_with_and_one_without_a_logical_date(airflow, spark, tmp_path):
     conversions.run(spark, conversion_world.World(days=48, clicks_per_day=300), str(tmp_path / "logs"))
     config = tmp_path / "logs/config.toml"
     config.write_text(config.read_text().partition("[features]")[0] + '[features]\ncategorical = ["device"]\n')
     runs = airflow(
         "adspark_conversion",
         {"logical_date": "2025-02-15T03:00Z"},
-        {"logical_date": "2025-02-16T03:00Z"},
-        {"logical_date": None, "run_after": "2025-02-17T09:30Z", "skip": "train|publish|forecast|monitor"},
+        {"logical_date": None, "run_after": "2025-02-16T09:30Z"},
     )
-    assert runs[2]["attribute"] == ["success", 1]  # every task has the same cut-off, so one shows it
-    assert read_json(tmp_path / "out/conversion/2025-02-17/attributed/summary.json")["as_of"] == "2025-02-17"
-    assert runs[:2] == [{task: ["success", 1] for task in ("attribute", "train", "publish", "forecast", "monitor")}] * 2
+    assert runs == [{task: ["success", 1] for task in ("ingest", "nightly")}] * 2
+    stored = read_json(tmp_path / "out/conversion/2025-02-15/summary.json")["store"]["clicks"]
+    assert stored["files"] > 0 == stored["new_files"]  # `ingest` has read them
     days = ["2025-02-15", "2025-02-16"]
     published = read_json(tmp_path / "out/conversion-registry/log/00000002/entry.json")["models"]
     assert [name[:10] for name in published] == days
@@ -94,7 +93,7 @@ def test_the_placement_dag_publishes_and_only_a_crash_is_retried(airflow, spark,
         config.write("[training]\nmembers = 1\npasses = 1\nshards = 1\nl1 = 3\n")
     (run,) = airflow("adspark_placement", {"logical_date": "2025-02-15T03:00Z"})
     assert list(run.values()) == [["success", 1]] * 4
-    assert load(tmp_path / "out/placement-registry").details["as_of"] == "2025-02-15"
+    assert load(tmp_path / "out/placement-registry").as_of == times.parse("2025-02-15")
 
     stand_in = tmp_path / "spark-submit"
     stand_in.write_text('#!/bin/sh\ncase "$*" in *2025-03-01*) exit 3;; *) exit 1;; esac\n')

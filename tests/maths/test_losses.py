@@ -76,3 +76,17 @@ def test_the_posterior_has_the_normaliser_that_equation_10_lacks():
     one = np.ones(1)
     slope = Loss("expected")(np.zeros((1, 4)), np.zeros(0), 0 * one, one, one).d_margins[0, 0]
     assert 0.5 - slope == pytest.approx(0.269, abs=1e-3)
+
+
+def test_a_gap_leaves_its_delays_open():
+    loss, edges = Loss("bucketed", EDGES), np.array(EDGES)
+    margins, shape, label, time, weight = rows(loss)
+    gaps = np.sort(np.random.default_rng(1).random((len(time), 2)), axis=1) * time[:, None]
+    by_gap_start, by_gap_end, by_now = (loss.converted_by(margins, shape, days) for days in (*gaps.T, time))
+    result, plain = loss(margins, shape, label, time, weight, gaps), loss(margins, shape, label, time, weight)
+    expected = np.where(label, plain.losses, -weight * np.log(1 - by_now + by_gap_end - by_gap_start))
+    np.testing.assert_allclose(result.losses, expected, rtol=1e-4, atol=1e-5)
+    for k, move in enumerate(2.0**-7 * np.eye(3 + len(edges) - 1)):
+        up, down = (loss(margins + s * move[:3], shape + s * move[3:], label, time, weight, gaps) for s in (1, -1))
+        found = result.d_margins[:, k].sum() if k < 3 else result.d_shape[k - 3]
+        assert found == pytest.approx((up.losses - down.losses).sum() * 2**6, rel=2e-3, abs=2e-3)

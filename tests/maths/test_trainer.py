@@ -38,6 +38,22 @@ def test_logistic_equals_scikit_learn():
     )
 
 
+def test_a_fit_with_rare_buckets_equals_scikit_learn():
+    """Past the 65,535 most frequent, buckets take another route through the kernel and into the model."""
+    random = np.random.default_rng(3)
+    buckets = np.column_stack([random.integers(5, size=150_000), 5 + random.integers(120_000, size=150_000)])
+    label = 1.0 * (random.random(150_000) < sigmoid(random.normal(0, 1, 120_005)[buckets].sum(axis=1)))
+    rows = {"buckets": buckets.astype(np.int32), "label": label, "time": 0 * label, "weight": 1 + 0 * label}
+    blocks = [{name: column[k::3] for name, column in rows.items()} for k in range(3)]
+    fit = trainer.fit(LocalDataset(blocks), Loss("logistic"), trainer.Settings(17, 1.0, 1.0, tolerance=1e-8))
+    assert len(fit.linear.buckets) > sparse.MAX_COMMON + 10_000
+    x = design(buckets, 120_005)
+    peer = LogisticRegression(tol=1e-10, max_iter=1000).fit(x, label)
+    np.testing.assert_allclose(
+        sigmoid(fit.linear.margins(rows["buckets"])[:, 0]), peer.predict_proba(x)[:, 1], atol=2e-3
+    )
+
+
 @pytest.mark.parametrize("loss", [Loss("logistic"), Loss("exponential"), Loss("bucketed", delay_edges(30))])
 @pytest.mark.parametrize("width", [70_000, 400_000])  # the second sends its gradient as a slice
 def test_the_fast_kernel_equals_sparse_matrix_products(loss, width):

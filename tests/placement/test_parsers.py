@@ -5,9 +5,10 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adspark.cluster.candidates import hashed
-from adspark.formats import challenge, files
-from adspark.frames.columns import CLICKED, INVERSE_PROPENSITY, LINE, PLACE, PROBLEM, SET
+from adspark.engine.columns import CLICKED, INVERSE_PROPENSITY, LINE, PLACE, PROBLEM, SET
+from adspark.ingest import listing
+from adspark.ingest.formats import challenge
+from adspark.placement.batches import hashed
 from adspark.serving.features import Features
 from adspark.serving.placement import Encoding
 
@@ -28,7 +29,7 @@ def damaged(*originals):
 def saved(spark, factory, lines):
     file = factory.mktemp("fuzz") / "file.txt"
     file.write_text("\n".join(lines))
-    return files.find(spark, str(file))
+    return listing.find(spark, str(file)).files
 
 
 @settings(max_examples=4)

@@ -1,7 +1,7 @@
 """The placement commands, on simulated logs and on the challenge's own."""
 
 import gzip
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pandas as pd
@@ -10,10 +10,11 @@ import pytest
 from adspark import api
 from adspark.config import base
 from adspark.config.placement import Config
-from adspark.frames.columns import WEIGHT
-from adspark.placement import train
-from adspark.placement.log import Log
+from adspark.engine.columns import WEIGHT
+from adspark.placement.jobs import train
+from adspark.placement.logs import Log
 from adspark.serving import load
+from adspark.serving.placement import Policy
 from adspark.simulate import placements
 from adspark.simulate.placement_world import World
 from tests.helpers import in_browser, read_json
@@ -55,13 +56,15 @@ def test_a_table_in_any_order_trains_the_same_model(cli, spark, world, tmp_path)
     assert "pass 2 of 2: progressive loss" in progress
     found, expected = load(tmp_path / "m"), load(world / "model")
     np.testing.assert_allclose(found.ensemble.weights, expected.ensemble.weights, atol=1e-6)
-    assert found.offsets == pytest.approx(expected.offsets) and found.offsets["sampling"] == pytest.approx(np.log(0.1))
+    assert astuple(found.offsets) == pytest.approx(
+        astuple(expected.offsets)
+    ) and found.offsets.sampling == pytest.approx(np.log(0.1))
 
 
 def test_a_config_that_only_names_a_log_keeps_the_models_columns(spark, world, tmp_path):
     (tmp_path / "log.csv").write_text("set_id,displayed,clicked,propensity,features,stands_for\n1,1,0,0.5,a,10\n")
     model = load(world / "model")
-    model = replace(model, details=model.details | {"input": model.details["input"] | {"weight": "stands_for"}})
+    model = replace(model, input=model.input | {"weight": "stands_for"})
     config = base.build(Config, {"input": {"path": str(tmp_path / "log.csv")}})
     assert Log.read(spark, config, None, model).rows.first()[WEIGHT] == 10
 
@@ -114,16 +117,16 @@ def test_the_policy_beats_the_logging_one_and_its_estimate_covers_the_truth(cli,
 
 def test_tuning_mends_a_timid_policy_and_the_gate_refuses_that_policy(cli, world, tmp_path):
     model, log = load(world / "model"), ["--input", world / "text/log"]
-    api.save(replace(model, policy={"scale": 0.0, "shift": 0.0, "bonus": 0.0}), str(tmp_path / "uniform"))
+    api.save(replace(model, policy=Policy(0.0, 0.0, 0.0)), str(tmp_path / "uniform"))
     cli("placement", "tune", *log, "--model", tmp_path / "uniform", "--out", tmp_path / "tuned")
-    tuning = load(tmp_path / "tuned").details["tuning"]
-    assert tuning["tuning_sets"] + tuning["test_sets"] == 5000
-    assert tuning["gain"] == pytest.approx(tuning["ips_after"] - tuning["ips_before"]) and tuning["gain"] > 0
+    tuning = load(tmp_path / "tuned").tuning
+    assert tuning.tuning_sets + tuning.test_sets == 5000
+    assert tuning.gain == pytest.approx(tuning.ips_after - tuning.ips_before) and tuning.gain > 0
     registry = ["--registry", tmp_path / "registry"]
     cli("publish", "--model", tmp_path / "tuned", *registry, "--force")
     refusal = cli("publish", *log, "--model", tmp_path / "uniform", *registry, status=3).err
     assert "IPS is below" in refusal and "tuned on half of these sets" in refusal
-    assert load(tmp_path / "registry").details["tuning"] == tuning
+    assert load(tmp_path / "registry").tuning == tuning
 
 
 def test_a_model_that_scores_all_alike_is_the_uniform_policy(cli, world, tmp_path):

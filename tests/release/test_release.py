@@ -4,20 +4,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from adspark import api
+from adspark import api, times
+from adspark.engine.location import Location
 from adspark.errors import QualityError
 from adspark.release import jobs
 from adspark.release.registry import Registry
 from adspark.serving import load
-from adspark.storage import Location
 
 
 def altered(model, folder, as_of="2025-02-15", shift=0.0, factor=1.0, **fit):
     original = load(model)
     head = original.heads["conversion"]
     head = replace(head, intercepts=head.intercepts + np.array([shift, 0, 0]), weights=head.weights * factor)
-    details = original.details | {"as_of": as_of, "fit": original.details["fit"] | fit}
-    api.save(replace(original, heads={"conversion": head}, details=details), str(folder))
+    changes = {"heads": {"conversion": head}, "as_of": times.parse(as_of), "fit": replace(original.fit, **fit)}
+    api.save(replace(original, **changes), str(folder))
     return folder
 
 
@@ -36,7 +36,7 @@ def test_publish_gate_and_rollback(cli, logs, model, tmp_path):
             *flags,
             status=status,
         )
-        return result.err, load(registry / "current").details["as_of"]
+        return result.err, times.show(load(registry / "current").as_of)
 
     assert publish(model)[1] == publish(model)[1] == "2025-02-15"
     assert "no earlier model" in cli("rollback", "--registry", registry, status=2).err
@@ -88,7 +88,7 @@ def test_a_failing_write_leaves_the_current_model(spark, model, tmp_path, monkey
     monkeypatch.setattr(Location, "write_json", full_disk)
     with pytest.raises(OSError):
         jobs.publish(spark, None, str(newer), str(tmp_path / "r"), force=True)
-    assert load(tmp_path / "r").details["as_of"] == "2025-02-15"
+    assert times.show(load(tmp_path / "r").as_of) == "2025-02-15"
 
 
 def test_weights_that_are_not_finite_are_never_saved(model, tmp_path):

@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import expit
 from xxhash import xxh64_intdigest
 
 from adspark.errors import InputError
@@ -49,23 +50,46 @@ def test_serving_and_explain_import_no_spark():
     assert "device=phone" in printed and f"{EXPECTED['p_conversion']['registry']:.6f}" in printed
 
 
-@pytest.mark.parametrize(
-    ("name", "row", "key"), [("stc", CLICK, "p_conversion"), ("placement", EXPECTED["candidates"][0], "p_click")]
-)
-def test_an_explanation_adds_up_to_its_prediction(name, row, key):
-    explained = load(STORED / name).explain(row)
-    logit = explained["intercept"] + sum(token["weight"] for token in explained["tokens"])
-    assert explained["correction"] / (1 + np.exp(-logit)) == pytest.approx(explained[key])
+@pytest.mark.parametrize("name", ["registry", "rescale", "stc"])
+def test_an_explanation_adds_up_to_its_prediction(name):
+    model = load(STORED / name)
+    explained, head = model.explain(CLICK), model.heads["conversion"]
+    stored = dict(zip(head.buckets.tolist(), head.weights[:, 0].tolist(), strict=True))
+    weights = {token: stored[b] for token, b in zip(model.features.tokens, model.features.buckets(CLICK), strict=True)}
+    assert {tuple(token["fields"]): token["weight"] for token in explained["tokens"]} == weights
     assert sum(token["share"] for token in explained["tokens"]) == pytest.approx(1)
+    divisor = model.share_seen or 1.0
+    if name == "stc":
+        divisor = expit(model.heads["share"].margins(np.array([model.features.buckets(CLICK)]))[0, 0])
+    assert explained["correction"] == pytest.approx(1 / divisor)
+    logit = explained["intercept"] + sum(weights.values())
+    assert expit(logit) / divisor == pytest.approx(EXPECTED["p_conversion"][name])
 
 
-def test_a_misspelt_feature_is_not_taken_for_a_missing_one():
-    model = load(STORED / "registry")
+def test_a_policys_explanation_adds_up_to_its_click_probability():
+    """Up to the difference between the members' mean probability and the probability of their mean."""
+    explained = load(STORED / "placement").explain(EXPECTED["candidates"][0])
+    logit = explained["intercept"] + sum(token["weight"] for token in explained["tokens"])
+    assert expit(logit) == pytest.approx(EXPECTED["ranked"][0][2], rel=0.01)
+    assert abs(logit - explained["intercept"]) > 0.1
+
+
+def test_a_bid_never_guesses_at_a_misspelling_and_the_check_does():
+    model, misspelt = load(STORED / "registry"), {"devise": "phone", "visits": 3, "segment": 1}
     assert model.predict({"Device": "phone", "visits": "3"}) == model.predict({"device": "phone", "visits": 3})
-    with pytest.raises(InputError, match="'devise' but no 'device'"):
+    assert model.predict(misspelt) == model.predict(misspelt | {"device": None})
+    assert model.check(misspelt) == ["The row has no 'device', so it counts as missing. Is 'devise' meant for it?"]
+    with pytest.raises(InputError, match="No key of the row is a feature"):
         model.predict({"devise": "phone"})
     with pytest.raises(InputError, match="'visits' is 'many'"):
         model.predict({"visits": "many"})
+
+
+def test_candidates_tokens_may_be_arrays():
+    model, candidates = load(STORED / "placement"), EXPECTED["candidates"]
+    as_arrays = [np.array(candidate.split()) for candidate in candidates]
+    assert model.rank(as_arrays) == model.rank([{"features": tokens} for tokens in as_arrays]) == model.rank(candidates)
+    assert model.rank(np.array(candidates)) == model.rank(candidates)
 
 
 def test_accents_are_composed_unless_the_model_was_trained_without():
@@ -113,6 +137,6 @@ def test_a_truncated_or_altered_model_is_refused_by_name(tmp_path_factory, name,
 
 
 def test_a_model_from_a_later_format_says_to_upgrade(tmp_path):
-    (tmp_path / "manifest.json").write_text('{"format_version": 2}')
+    (tmp_path / "manifest.json").write_text('{"format_version": 99}')
     with pytest.raises(InputError, match="Upgrade adspark"):
         load(tmp_path)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from adspark.config.conversion import Config
 from adspark.conversion.methods import baselines, counterfactual, dfm
-from adspark.conversion.methods.study import Study, Trained
+from adspark.conversion.methods.fitter import Fitter, Trained
 from adspark.errors import InputError, nearest
 
 
@@ -22,10 +22,11 @@ def _tau(config: Config) -> float:
 
 
 class Method(NamedTuple):
-    train: Callable[[Study], Trained]
+    train: Callable[[Fitter], Trained]
     description: str  # follows its name in a report
     lag_days: Callable[[Config], float] = _nothing  # how far before the cut-off its oldest history ends
     needs_whole_window: bool = False
+    learns_around_gaps: bool = False
     sees_future: bool = False
 
     def reach_days(self, config: Config) -> float:
@@ -38,13 +39,11 @@ class Method(NamedTuple):
             return lag + min(config.history_days, config.window_days / 10)
         return config.window_days if self.needs_whole_window else 0.0
 
-    def days_short(self, config: Config, oldest_days: float) -> float:
-        """Positive if the log is too short. One that starts some hours into its first day will do."""
-        return 0.98 * self.least_days(config) - oldest_days
-
 
 METHODS = {
-    "dfm": Method(dfm.bucketed, "learns the rate and a bucketed delay together", needs_whole_window=True),
+    "dfm": Method(
+        dfm.bucketed, "learns the rate and a bucketed delay together", needs_whole_window=True, learns_around_gaps=True
+    ),
     "dfm-exponential": Method(dfm.exponential, "learns the rate and an exponential delay together"),
     "dfm-em": Method(dfm.exponential_by_em, "fits the exponential model by EM"),
     "naive": Method(baselines.naive, "takes pending clicks for failures"),
@@ -64,6 +63,7 @@ def lookup(name: str, config: Config) -> Method:
     if method.needs_whole_window and config.history_days < config.window_days:
         raise InputError(
             f"{name} learns the longest delays only from clicks a whole window old. Raise training.history_days to "
-            f"at least {config.window_days:g}, shorten attribution.window_days, or use dfm-exponential."
+            f"at least {config.window_days:g} (--protocol paper has 21), shorten attribution.window_days, or use "
+            "dfm-exponential."
         )
     return method

@@ -5,37 +5,37 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from adspark.conversion.methods.study import LOGISTIC, Span, Study, Trained, converted, examples, select
+from adspark.conversion.methods.fitter import LOGISTIC, Fitter, Span, Trained, converted, examples, select
 from adspark.maths.dataset import Block
 
 _DELAY_STEPS = 4096
 
 
-def naive(study: Study) -> Trained:
+def naive(fitter: Fitter) -> Trained:
     """A pending click is a negative. Given labels from the future, this is the oracle."""
-    return Trained({"conversion": study.fit(LOGISTIC, _as_seen, (study.span, 0.0))})
+    return Trained({"conversion": fitter.fit(LOGISTIC, _as_seen, (fitter.span, 0.0))})
 
 
-def shifted(study: Study) -> Trained:
+def shifted(fitter: Fitter) -> Trained:
     """Only clicks whose window has closed."""
-    return Trained({"conversion": study.fit(LOGISTIC, _as_seen, (study.span, study.span.window_days))})
+    return Trained({"conversion": fitter.fit(LOGISTIC, _as_seen, (fitter.span, fitter.span.window_days))})
 
 
-def rescale(study: Study) -> Trained:
+def rescale(fitter: Fitter) -> Trained:
     """`naive`, divided by the share of its clicks' conversions already seen, going by matured clicks' delays."""
-    delays, ages = study.rows.aggregate(_histograms, operator.add, study.span)
+    delays, ages = fitter.rows.aggregate(_histograms, operator.add, fitter.span)
     if not delays.sum():
-        raise study.starved("rescale")
+        raise fitter.starved("rescale")
     seen_by_age = (np.cumsum(delays) - delays / 2) / delays.sum()
     seen_by_age[-1] = 1.0
-    return Trained(naive(study).heads, float(seen_by_age @ ages / ages.sum()))
+    return Trained(naive(fitter).heads, float(seen_by_age @ ages / ages.sum()))
 
 
-def short_term(study: Study) -> Trained:
+def short_term(fitter: Fitter) -> Trained:
     """STC: P(converts within a day) ÷ P(within a day | converts). A short window shortens the day."""
-    shared = study.span, min(1.0, study.span.window_days / 7)
-    share = study.fit(LOGISTIC, _early_among_converted, shared, stage="share")
-    return Trained({"conversion": study.fit(LOGISTIC, _early, shared), "share": share})
+    shared = fitter.span, min(1.0, fitter.span.window_days / 7)
+    share = fitter.fit(LOGISTIC, _early_among_converted, shared, stage="share")
+    return Trained({"conversion": fitter.fit(LOGISTIC, _early, shared), "share": share})
 
 
 def _as_seen(rows: Block, shared: tuple[Span, float]) -> Block:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adspark.conversion.methods.study import LOGISTIC, Span, Study, Trained, converted, examples, select
+from adspark.conversion.methods.fitter import LOGISTIC, Fitter, Span, Trained, converted, examples, select
 from adspark.maths.dataset import Block
 from adspark.maths.linear import Linear, sigmoid
 from adspark.maths.losses import Loss, delay_edges
@@ -26,23 +26,23 @@ class Auxiliary(NamedTuple):
         return sigmoid(self.linear.margins(rows["buckets"])[:, 0] + self.linear.shape[bucket])
 
 
-def ulc(study: Study) -> Trained:
+def ulc(fitter: Fitter) -> Trained:
     """A pending click's label is the probability that it goes on to convert."""
-    later = _auxiliary(study, _went_on_to_convert, "later")
-    return Trained({"conversion": study.fit(LOGISTIC, _soft_labels, (study.span, later))})
+    later = _auxiliary(fitter, _went_on_to_convert, "later")
+    return Trained({"conversion": fitter.fit(LOGISTIC, _soft_labels, (fitter.span, later))})
 
 
-def fsiw(study: Study) -> Trained:
+def fsiw(fitter: Fitter) -> Trained:
     """Conversions count for those not yet seen as well, and pending clicks only as far as they stay negative."""
-    later, seen = _auxiliary(study, _went_on_to_convert, "later"), _auxiliary(study, _was_seen, "seen")
-    return Trained({"conversion": study.fit(LOGISTIC, _importance_weights, (study.span, later, seen))})
+    later, seen = _auxiliary(fitter, _went_on_to_convert, "later"), _auxiliary(fitter, _was_seen, "seen")
+    return Trained({"conversion": fitter.fit(LOGISTIC, _importance_weights, (fitter.span, later, seen))})
 
 
-def _auxiliary(study: Study, make: Callable[[Block, tuple[Span, float]], Block], stage: str) -> Auxiliary:
+def _auxiliary(fitter: Fitter, make: Callable[[Block, tuple[Span, float]], Block], stage: str) -> Auxiliary:
     """Ages that the shortened log doesn't reach share its last bucket."""
-    *starts, end = delay_edges(study.span.window_days)
-    edges = (*(start for start in starts if start < 0.9 * (study.oldest_days - study.tau_days)), end)
-    return Auxiliary(study.fit(Loss("logistic", edges), make, (study.span, study.tau_days), stage), edges)
+    *starts, end = delay_edges(fitter.span.window_days)
+    edges = (*(start for start in starts if start < 0.9 * (fitter.oldest_days - fitter.tau_days)), end)
+    return Auxiliary(fitter.fit(Loss("logistic", edges), make, (fitter.span, fitter.tau_days), stage), edges)
 
 
 def _earlier(rows: Block, span: Span, tau_days: float) -> Block:

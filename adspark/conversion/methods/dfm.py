@@ -2,25 +2,34 @@
 
 import numpy as np
 
-from adspark.conversion.methods.study import Span, Study, Trained, converted, examples
+from adspark.conversion.methods.fitter import Fitter, Span, Trained, converted, examples
 from adspark.maths import em
 from adspark.maths.dataset import Block
 from adspark.maths.losses import Loss, delay_edges
 
 
-def bucketed(study: Study) -> Trained:
-    loss = Loss("bucketed", delay_edges(study.span.window_days))
-    return Trained({"conversion": study.fit(loss, _censored, study.span)})
+def bucketed(fitter: Fitter) -> Trained:
+    loss = Loss("bucketed", delay_edges(fitter.span.window_days))
+    return Trained({"conversion": fitter.fit(loss, _around_gaps, fitter.span)})
 
 
-def exponential(study: Study) -> Trained:
-    return Trained({"conversion": study.fit(Loss("exponential"), _censored, study.span)})
+def exponential(fitter: Fitter) -> Trained:
+    return Trained({"conversion": fitter.fit(Loss("exponential"), _censored, fitter.span)})
 
 
-def exponential_by_em(study: Study) -> Trained:
-    return Trained({"conversion": study.fit(Loss("exponential"), _censored, study.span, solve=em.solve)})
+def exponential_by_em(fitter: Fitter) -> Trained:
+    return Trained({"conversion": fitter.fit(Loss("exponential"), _censored, fitter.span, solve=em.solve)})
+
+
+def _around_gaps(rows: Block, span: Span) -> Block:
+    rows = span.recent(rows)
+    gaps = np.column_stack([rows["gap_from_days"], rows["gap_to_days"]])
+    return _outcomes(rows) | ({"gaps": gaps} if (gaps[:, 1] > gaps[:, 0]).any() else {})
 
 
 def _censored(rows: Block, span: Span) -> Block:
-    rows = span.recent(rows)
+    return _outcomes(span.recent(rows))
+
+
+def _outcomes(rows: Block) -> Block:
     return examples(rows, converted(rows), np.where(converted(rows), rows["delay_days"], rows["elapsed_days"]))

@@ -1,0 +1,34 @@
+"""What the checks find: stretches of time in which some conversions are not known."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from adspark import times
+
+
+@dataclass(frozen=True)
+class Incident:
+    unit: str | None  # None is the whole log
+    kind: str
+    start: int
+    end: int  # at the cut-off or later, it is still going on
+    account: str  # what was seen, to follow the name and the dates
+    is_alarm: bool  # it is sure, and going on or just over: someone should look
+    margin: int = 0  # left out on each side as well, where the edges are not exact
+    hides_conversions: bool = True
+
+    def describe(self, unit_name: str, as_of: int) -> str:
+        subject = "The whole log" if self.unit is None else f"{unit_name.capitalize()} {self.unit[:80]!r}"
+        start = times.show(max(self.start, 0))
+        dates = f"since {start}" if self.end >= as_of else f"from {start} to {times.show(self.end)}"
+        return f"{subject}, {dates}: {self.account}"
+
+    def to_json(self, unit_name: str, as_of: int) -> dict[str, Any]:
+        return {
+            unit_name or "advertiser": self.unit,
+            "kind": self.kind,
+            "from": times.show(max(self.start, 0)),
+            "to": times.show(self.end) if self.end < as_of else None,
+            "alarm": self.is_alarm,
+            "message": self.describe(unit_name, as_of),
+        }

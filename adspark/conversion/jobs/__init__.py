@@ -1,0 +1,1 @@
+"""The conversion commands: each reads, computes and writes."""

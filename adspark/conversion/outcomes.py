@@ -1,0 +1,186 @@
+"""From events to outcomes: each click with its conversion, its window, and how much of that window is known."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from adspark import times
+from adspark.config.conversion import Config
+from adspark.conversion import attribution, counting, screening
+from adspark.conversion.checks import clocks, known
+from adspark.conversion.checks.counts import Counts, Grid
+from adspark.conversion.checks.known import Piece, Verdict
+from adspark.conversion.counting import Statuses
+from adspark.conversion.logs import Logs, Read
+from adspark.engine import columns
+from adspark.engine.blocks import on_disk
+from adspark.engine.columns import (
+    CONTENT,
+    DELAY,
+    GAP_FROM,
+    GAP_TO,
+    ID,
+    IS_LEFT_OUT,
+    KNOWN_FOR,
+    PREFIX,
+    STATUS,
+    TIME,
+    USER,
+    WINDOW,
+)
+from adspark.ingest.partitions import Period
+from adspark.serving.features import Features
+
+log = logging.getLogger(__name__)
+
+_LEAST_MARGIN_DAYS = 28  # four weeks show a weekly rhythm, and outvote a sale
+_INCIDENTS_SHOWN = 20
+_UNIT = f"{PREFIX}unit"
+
+
+def earliest(config: Config, as_of: int) -> int:
+    """How far back every job reads, so that all reach one verdict. Beyond the history it is a window more: the clicks
+    that the history's conversions may belong to, and the room for a bid to hold while conversions are not known."""
+    return max(as_of - times.span(config.history_days + max(config.window_days, _LEAST_MARGIN_DAYS)), 0)
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    config: Config
+    features: Features
+    events: DataFrame  # each with its STATUS
+    statuses: Statuses
+    filtered: dict[str, int]  # the rows that `where` left out of the files that were read, by side
+    counts: Counts
+    verdict: Verdict
+    busiest: list[str] | None
+
+    def kept_clicks(self, start: int = 0, end: int = times.LATEST) -> DataFrame:
+        return self.events.where((F.col(STATUS) == "kept") & (F.col(TIME) >= start) & (F.col(TIME) < end))
+
+    def all_clicks(self, start: int = 0, end: int = times.LATEST) -> DataFrame:
+        """The kept clicks with their DELAY as it was seen, KNOWN_FOR, GAP_FROM, GAP_TO and IS_LEFT_OUT."""
+        clicks = self.kept_clicks(start, min(end, self.verdict.as_of))
+        pieces = self.verdict.pieces(times.span(self.config.window_days))
+        fields = {name: f"{PREFIX}piece_{name}" for name in Piece._fields}
+        rows = [(unit, *piece) for unit, own in pieces.items() for piece in own if piece.start < self.verdict.as_of]
+        if len(rows) == 1:
+            clicks = clicks.withColumns(
+                {name: F.lit(value) for name, value in zip(fields.values(), rows[0][1:], strict=True)}
+            )
+        else:
+            clicks = self._with_pieces(clicks, rows, list(fields.values()))
+
+        def since_click(name: str) -> Column:
+            return F.greatest(F.col(fields[name]) - F.col(TIME), F.lit(0))
+
+        outcome = {
+            KNOWN_FOR: since_click("known_until"),
+            GAP_FROM: since_click("gap_start"),
+            GAP_TO: since_click("gap_end"),
+            IS_LEFT_OUT: F.col(fields["is_left_out"]),
+        }
+        return clicks.withColumns(outcome).drop(*fields.values())
+
+    def _with_pieces(self, clicks: DataFrame, rows: list[tuple[Any, ...]], names: list[str]) -> DataFrame:
+        types = ["long"] * (len(names) - 1) + ["boolean"]
+        schema = ", ".join([f"{_UNIT} string", *(f"{name} {kind}" for name, kind in zip(names, types, strict=True))])
+        table = clicks.sparkSession.createDataFrame(pd.DataFrame(rows), schema)
+        unit = counting.grouped(counting.unit_column(self.config), self.busiest)
+        own = F.when(unit.isin([row[0] for row in rows if row[0] is not None]), unit)
+        is_its_piece = own.eqNullSafe(F.col(_UNIT)) & (F.col(TIME) >= F.col(names[0])) & (F.col(TIME) < F.col(names[1]))
+        return clicks.join(F.broadcast(table), is_its_piece, "inner").drop(_UNIT)
+
+    def known_clicks(self, days: float) -> DataFrame:
+        """What a model may learn from: each advertiser's last `days` of known time, with what is known of them."""
+        clicks = self.all_clicks().where(~F.col(IS_LEFT_OUT) & (F.col(KNOWN_FOR) <= times.span(days)))
+        return clicks.withColumn(DELAY, known_delay())
+
+    def matured_clicks(self, start: int, end: int) -> DataFrame:
+        """What a model may be judged on: the clicks whose whole window is known."""
+        return self.all_clicks(start, end).where(is_whole_window_known())
+
+    def to_json(self) -> dict[str, Any]:
+        return {**self.statuses, "filtered": self.filtered, "incidents": self.verdict.to_json()}
+
+
+def known_delay() -> Column:
+    """A conversion that did come at an unknown time counts as unseen, since its like were lost."""
+    delay = F.col(DELAY)
+    return F.when((delay < F.col(KNOWN_FOR)) & ((delay < F.col(GAP_FROM)) | (delay >= F.col(GAP_TO))), delay)
+
+
+def is_whole_window_known() -> Column:
+    return ~F.col(IS_LEFT_OUT) & (F.col(GAP_FROM) >= F.col(WINDOW))
+
+
+def period(config: Config, cut_off: int, start: int | None = None, end: int | None = None) -> Period:
+    """The events that a job needs. `start` and `end` are for one about other clicks than the latest."""
+    last = cut_off if end is None else min(cut_off, end + times.span(config.window_days) + times.DAY)
+    usual = earliest(config, cut_off if end is None else end)
+    return Period(usual if start is None else min(usual, start), last)
+
+
+@contextmanager
+def as_of(logs: Logs, cut_off: int, start: int | None = None, end: int | None = None) -> Iterator[Outcomes]:
+    """The outcomes as they stood at a cut-off, checked."""
+    needed = period(logs.config, cut_off, start, end)
+    with ExitStack() as cleanup:
+        yield of_events(logs.read(needed._replace(end=cut_off), cleanup), logs.config, needed, cut_off, cleanup)
+
+
+def of_events(read: Read, config: Config, period: Period, cut_off: int, cleanup: ExitStack) -> Outcomes:
+    """A period that starts with the log is judged over the usual span, and any other over the whole of it."""
+    log.info("Attributing conversions as of %s", times.show(cut_off))
+    usual_start = earliest(config, period.end)
+    events = cleanup.enter_context(on_disk(attributed(read.events, config, period.start, cut_off, usual_start)))
+
+    # In the margin many conversions are unmatched only because their clicks were not read.
+    counted_from = period.start and min(period.start + times.span(config.window_days), period.end - times.DAY)
+    statuses, undated = counting.statuses(events, counted_from)
+    for side, by_status in statuses.items():
+        own, limit = read.files.get(side, {}), config.checks.max_invalid_share
+        counting.require_valid(events, side, by_status, undated[side], own, Period(counted_from, cut_off), limit)
+    clocks.require_order(statuses["conversions"], config)
+
+    busiest = counting.busiest_units(events, config)
+    grid = Grid.covering(period.start or usual_start, period.end, config.window_days)
+    counts = counting.take(events, grid, config, busiest)
+    filtered = {side: sum(file.filtered + file.undecided for file in own.values()) for side, own in read.files.items()}
+    outcomes = Outcomes(config, read.features, events, statuses, filtered, counts, known.judge(counts, config), busiest)
+    _report(outcomes)
+    return outcomes
+
+
+def attributed(events: DataFrame, config: Config, start: int, cut_off: int, recent_from: int) -> DataFrame:
+    events = screening.screened(events, config, cut_off, recent_from)
+    if start:  # what is older was read only for its ids
+        events = columns.filter_here(events, F.coalesce(F.col(TIME) >= start, F.lit(True)))
+    events = attribution.attribute(events.withColumn(WINDOW, F.lit(times.span(config.window_days))))
+    identity = [TIME, ID, USER] if config.conversions else [TIME, ID]  # a joined log's users are made up
+    return events.withColumn(CONTENT, F.xxhash64(CONTENT, *identity)).drop(USER, ID)
+
+
+def _report(outcomes: Outcomes) -> None:
+    clicks, conversions = outcomes.statuses["clicks"], outcomes.statuses["conversions"]
+    log.info(
+        "  %s clicks and %s attributed conversions; %s conversions were unmatched, and %s clicks anonymous",
+        *(f"{n:,}" for n in (clicks["kept"], conversions["attributed"], conversions["unmatched"], clicks["anonymous"])),
+    )
+    for side, counts in outcomes.statuses.items():
+        if counts["duplicate"]:
+            log.info("  Left out %s duplicate %s", f"{counts['duplicate']:,}", side)
+        if outcomes.filtered.get(side):
+            log.info("  %s.where left out %s rows", side, f"{outcomes.filtered[side]:,}")
+    incidents = outcomes.verdict.reported
+    for incident in incidents[:_INCIDENTS_SHOWN]:
+        consequence = " Those days are left out, and the bid holds." if incident.hides_conversions else ""
+        log.warning("%s%s%s", "Alarm: " * incident.is_alarm, outcomes.verdict.describe(incident), consequence)
+    if len(incidents) > _INCIDENTS_SHOWN:
+        log.warning("There are %s more incidents, which `monitor` lists.", f"{len(incidents) - _INCIDENTS_SHOWN:,}")

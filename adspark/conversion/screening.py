@@ -1,0 +1,82 @@
+"""Gives a STATUS to the events that take no part in attribution: too new, invalid, anonymous or duplicate."""
+
+import logging
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from adspark import times
+from adspark.config.conversion import Config
+from adspark.conversion.attribution import tie_breakers, window_of
+from adspark.conversion.checks import shared_ids
+from adspark.engine.columns import ADVERTISER, FILE, ID, PREFIX, PROBLEM, ROW, SEEN, SIDE, STATUS, TIME, USER, col
+
+log = logging.getLogger(__name__)
+
+_KEY = (SIDE, ADVERTISER, ID)  # each advertiser numbers its own orders, so an id is unique only within one
+_OWNERS = f"{PREFIX}owners"
+
+
+def screened(events: DataFrame, config: Config, as_of: int, recent_from: int) -> DataFrame:
+    """Whether a user id is shared is decided on the clicks from `recent_from` on, which every job reads."""
+    status = F.when(F.col(SEEN) >= as_of, "after_as_of").when(F.col(PROBLEM).isNotNull(), "invalid")
+    events = events.withColumn(STATUS, status)
+    is_anonymous = F.col(USER).isNull()
+    if config.conversions:
+        is_anonymous |= _has_shared_user(events, recent_from)
+    events = events.withColumn(STATUS, F.coalesce(STATUS, F.when(is_anonymous, "anonymous")))
+    return with_duplicates(events, config)
+
+
+def _has_shared_user(events: DataFrame, recent_from: int) -> Column:
+    clicks = events.where((F.col(SIDE) == "clicks") & F.col(STATUS).isNull() & F.col(USER).isNotNull())
+    is_recent = F.col(TIME) >= recent_from
+    by_user = clicks.groupBy(is_recent.alias("is_recent"), USER).count()
+    busy = F.collect_list(F.when(F.col("count") >= shared_ids.LEAST_CLICKS, F.struct("count", USER)))
+    busiest = F.slice(F.sort_array(busy, asc=False), 1, shared_ids.MOST_IDS)
+    is_shared = F.lit(False)
+    for recent, users, total, top in by_user.groupBy("is_recent").agg(F.count("*"), F.sum("count"), busiest).collect():
+        for user, count in shared_ids.find({user: count for count, user in top}, users, total).items():
+            log.warning(
+                "The user id %r has %s of %s clicks, so it counts as anonymous.", user[:80], f"{count:,}", f"{total:,}"
+            )
+            is_shared |= (F.col(USER) == user) & (F.lit(recent) | ~is_recent)
+    return is_shared
+
+
+def with_duplicates(events: DataFrame, config: Config) -> DataFrame:
+    """Among events that have no STATUS yet, one that repeats a remembered id becomes a duplicate."""
+    has_id = F.col(STATUS).isNull() & F.col(ID).isNotNull()
+    if not any(section.id for section in config.logs.values()):
+        return events
+    repeated = events.where(has_id).groupBy(F.xxhash64(*_KEY)).count().where(F.col("count") > 1)
+    if repeated.isEmpty():  # then whole rows need no sort
+        return events
+
+    # A value that many users share is a placeholder. The rows of a joined log are told apart by their times.
+    owner = F.col(USER) if config.conversions else F.col(TIME)
+    owners = events.where(has_id).groupBy(*_KEY).agg(F.count_distinct(owner).alias(_OWNERS))
+    placeholders = owners.where(F.col(_OWNERS) >= shared_ids.LEAST_OWNERS)
+    events = events.join(placeholders, list(_KEY), "left").select(*map(col, events.columns), _OWNERS)
+    events = events.withColumn(ID, F.when(F.col(_OWNERS).isNull(), F.col(ID))).drop(_OWNERS)
+
+    copies = window_of(has_id, *_KEY).orderBy(TIME, SEEN, USER, *tie_breakers(events))
+    spans = {side: times.span(section.duplicate_days) for side, section in config.logs.items()}
+    memory = F.when(F.col(SIDE) == "clicks", spans["clicks"]).otherwise(spans.get("conversions", 0))
+    is_duplicate = has_id & (F.col(TIME) - F.lag(TIME).over(copies) <= memory)
+    return events.withColumn(STATUS, F.when(is_duplicate, "duplicate").otherwise(F.col(STATUS)))
+
+
+def rejected(events: DataFrame) -> DataFrame:
+    reason = F.coalesce(
+        F.when(F.col(STATUS) == "anonymous", "the user is empty, a placeholder, or shared by many"),
+        F.when(F.col(STATUS) == "duplicate", "an earlier row has the same id"),
+        PROBLEM,
+    )
+    return events.where(F.col(STATUS).isin("invalid", "anonymous", "duplicate")).select(
+        F.col(SIDE).alias("log"),
+        F.col(STATUS).alias("status"),
+        reason.alias("reason"),
+        F.col(FILE).alias("file"),
+        F.col(ROW).alias("row"),
+    )

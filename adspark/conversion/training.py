@@ -1,0 +1,126 @@
+"""From outcomes to cached blocks, and from blocks to a model."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
+
+from adspark import times
+from adspark.config.conversion import Config
+from adspark.conversion import methods, models
+from adspark.conversion.checks.labels import LabelCounts, ShortHistoryError
+from adspark.conversion.methods.fitter import Fitter, Span, Starts, cut_at_gaps
+from adspark.conversion.outcomes import Outcomes
+from adspark.engine import scoring
+from adspark.engine.blocks import SparkDataset, cache_blocks, regroup
+from adspark.engine.columns import BUCKETS, CONTENT, DELAY, GAP_FROM, GAP_TO, KNOWN_FOR, PREFIX, WEIGHT
+from adspark.errors import InputError
+from adspark.maths import trainer
+from adspark.maths.dataset import Block, Dataset
+from adspark.serving.conversion import ConversionModel, FitRecord, LossRecord
+
+log = logging.getLogger(__name__)
+
+_BLOCK_ROWS = 30_000
+_IS_KEPT = f"{PREFIX}is_kept"
+
+
+def first_click(config: Config, as_of: int) -> int:
+    """The oldest that the config's method can use."""
+    method = methods.lookup(config.training.method, config)
+    if method.sees_future:
+        raise InputError("The oracle needs labels from the future, so it exists only in `adspark backtest`.")
+    return max(as_of - times.span(method.reach_days(config)), 0)
+
+
+def train(outcomes: Outcomes, warm_start: ConversionModel | None = None) -> ConversionModel:
+    config, verdict, starts = outcomes.config, outcomes.verdict, {}
+    if (
+        warm_start
+        and warm_start.features.has_tokens_of(outcomes.features)
+        and warm_start.method == config.training.method
+    ):
+        starts = {name: (models.loss_of(warm_start), head) for name, head in warm_start.heads.items()}
+    elif warm_start:
+        log.info("The warm-start model has other features or another method, so the fit starts cold.")
+    reach_days = methods.lookup(config.training.method, config).reach_days(config)
+    with blocks_of(outcomes.known_clicks(reach_days), config) as rows:
+        try:
+            model = fit(rows, LabelCounts.of(rows, config), config, verdict.as_of, starts)
+        except ShortHistoryError as error:
+            causes = [verdict.describe(each) for each in verdict.reported if each.hides_conversions][:3]
+            raise ShortHistoryError("\n".join([str(error), *causes])) from None
+    return replace(model, features=outcomes.features)
+
+
+def blocks_of(clicks: DataFrame, config: Config) -> AbstractContextManager[SparkDataset]:
+    partitions = config.training.partitions or clicks.sparkSession.sparkContext.defaultParallelism
+    if config.training.keep_pending < 1:
+        clicks = _thinned(clicks, config.training.keep_pending)
+    rows = clicks.repartition(partitions, CONTENT).select(
+        F.col(BUCKETS).alias("buckets"),
+        (F.col(KNOWN_FOR) / times.DAY).alias("elapsed_days"),
+        (F.col(DELAY) / times.DAY).alias("delay_days"),
+        (F.col(GAP_FROM) / times.DAY).alias("gap_from_days"),
+        (F.col(GAP_TO) / times.DAY).alias("gap_to_days"),
+        F.col(WEIGHT).alias("weight"),
+    )
+    return cache_blocks(rows, _blocks)
+
+
+def _thinned(clicks: DataFrame, keep: float) -> DataFrame:
+    """A kept pending click stands for 1 / keep of them. Moving the intercept instead is wrong for a DFM."""
+    is_pending = F.col(DELAY).isNull()
+    copy = F.row_number().over(Window.partitionBy(CONTENT, is_pending).orderBy(CONTENT))  # twins are drawn apart
+    drawn = clicks.withColumn(_IS_KEPT, F.pmod(F.xxhash64(CONTENT, copy), F.lit(2**32)) < keep * 2**32)
+    kept = drawn.where(~is_pending | F.col(_IS_KEPT))
+    return kept.withColumn(WEIGHT, F.when(is_pending, F.col(WEIGHT) / keep).otherwise(F.col(WEIGHT)))
+
+
+def _blocks(batches: Iterator[Any]) -> Iterator[Block]:
+    for batch in regroup(batches, lambda held: range(_BLOCK_ROWS, len(held) + 1, _BLOCK_ROWS)):
+        yield scoring.to_block(batch, batch.schema.names)
+
+
+def fit(rows: Dataset, labels: LabelCounts, config: Config, as_of: int, starts: Starts) -> ConversionModel:
+    """Trains the config's method. `starts` gives each stage's starting point, and receives its result."""
+    name, training = config.training.method, config.training
+    method = methods.lookup(name, config)
+    labels.require_sound(config, as_of)
+    labels.require_history(name, method.least_days(config), as_of)
+    size = "" if method.lag_days(config) else f" to {labels.clicks:,} clicks with {labels.conversions:,} conversions"
+    log.info("Fitting %s%s", name, size)
+    span = Span(config.window_days, config.history_days, config.half_life_days)
+    settings = trainer.Settings(
+        config.features.bits, config.l2, training.delay_l2 or config.l2, training.tolerance, training.max_passes
+    )
+    rows = rows if method.learns_around_gaps else rows.map(cut_at_gaps)
+    fitter = Fitter(name, rows, span, config.tau_days, labels.oldest_days, settings, starts)
+    trained = method.train(fitter)
+    main, fits = fitter.fits["conversion"], fitter.fits.values()
+    record = FitRecord(
+        passes=sum(fit.passes for fit in fits),
+        objective=main.objective,
+        stop_reason=max(fits, key=lambda fit: fit.stop_reason != "converged").stop_reason,
+        relative_gap=max(fit.relative_gap for fit in fits),
+        clicks=labels.clicks,
+        conversions=labels.conversions,
+        trace=main.trace,
+        shared_covariance=np.linalg.inv(main.shared_hessian).tolist(),
+    )
+    loss = LossRecord(main.loss.name, list(main.loss.edges))
+    return ConversionModel(
+        config.model_features,
+        trained.heads,
+        trained.share_seen,
+        as_of,
+        config.window_days,
+        loss,
+        config.settings,
+        record,
+    )

@@ -1,0 +1,1 @@
+"""Spark's mechanics: the session, files, outputs, and blocks on the executors."""

@@ -1,0 +1,198 @@
+"""A DataFrame as cached NumPy blocks, and the one bridge from the trainers to `RDD.treeAggregate`."""
+
+import gc
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import psutil
+import pyarrow as pa
+from pyspark import RDD, Broadcast, StorageLevel
+from pyspark.serializers import NoOpSerializer
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import to_arrow_schema
+
+from adspark.engine import mapped
+from adspark.errors import InputError
+from adspark.maths.dataset import Block
+
+R = TypeVar("R")
+
+
+@contextmanager
+def on_disk(frame: DataFrame) -> Iterator[DataFrame]:
+    """The frame, computed once for all its uses."""
+    frame = frame.persist(StorageLevel.DISK_ONLY)
+    try:
+        yield frame
+    finally:
+        frame.unpersist()
+
+
+@contextmanager
+def cache_blocks(frame: DataFrame, build: Callable[[Iterator[Any]], Iterable[Block]]) -> Iterator["SparkDataset"]:
+    """The blocks that `build` makes of each partition's Arrow batches. Partitions and row order are kept."""
+    schema = to_arrow_schema(frame.schema)
+
+    def unpack(messages: Iterable[bytes]) -> Iterable[Block]:
+        return build(pa.ipc.read_record_batch(pa.py_buffer(message), schema) for message in messages)
+
+    # The batches that `toPandas` would collect. Through `DataFrame.rdd`, bytes are re-encoded as text, one by one.
+    # The call is not public, which is why pyproject.toml admits only the versions of Spark that it is tested on.
+    messages: RDD = RDD(frame._jdf.toArrowBatchRdd().toJavaRDD(), frame.sparkSession.sparkContext, NoOpSerializer())
+    # On disk, where the page cache serves it, it costs no heap and is never evicted and recomputed.
+    packed = messages.mapPartitions(unpack).persist(StorageLevel.DISK_ONLY)
+    broadcasts: list[Broadcast] = []
+    try:
+        yield SparkDataset(packed, broadcasts)
+    finally:
+        packed.unpersist()
+        for broadcast in broadcasts:
+            broadcast.destroy()
+
+
+def spread(frame: DataFrame, key: Column, partitions: int) -> DataFrame:
+    """Key k goes to partition k mod `partitions`. Hashing a few keys, as `repartition` does, would be lopsided."""
+    home = F.pmod(F.hash("id"), F.lit(partitions)).alias("home")
+    pilots = frame.sparkSession.range(0, 64 * partitions, 1, 1).groupBy(home).agg(F.min("id")).orderBy("home").collect()
+    return frame.repartition(partitions, F.array(*(F.lit(row[1]).cast("long") for row in pilots))[key % partitions])
+
+
+def regroup(batches: Iterable[Any], cuts: Callable[[Any], Iterable[int]]) -> Iterator[Any]:
+    """Arrow batches cut anew. `cuts` gives the places where a piece ends; what follows them waits for more rows."""
+    held = None
+    for batch in filter(len, batches):
+        held = pa.Table.from_batches([held, batch]).combine_chunks().to_batches()[0] if held else batch
+        first = 0
+        for stop in cuts(held):
+            if stop > first:
+                yield held.slice(first, stop - first)
+            first = stop
+        held = held.slice(first)
+    if held:
+        yield held
+
+
+class _Sum(NamedTuple):
+    value: Any = None
+    missed: tuple[int, ...] = ()  # the partitions whose files were not where their task ran
+
+
+class _Task(NamedTuple):
+    """What the executors do in one aggregation."""
+
+    work: Callable[[Iterable[Block], Any], Any]
+    merge: Callable[[Any, Any], Any]
+    shared: Broadcast
+
+    def on_file(self, file: mapped.File) -> _Sum:
+        blocks = mapped.read(file)
+        return _Sum(missed=(file.partition,)) if blocks is None else self._on_blocks(blocks)
+
+    def on_partitions(self, wanted: frozenset[int], partition: int, blocks: Iterable[Block]) -> list[_Sum]:
+        return [self._on_blocks(blocks)] if partition in wanted else []
+
+    def _on_blocks(self, blocks: Iterable[Block]) -> _Sum:
+        _spare_the_collector()
+        return _Sum(self.work(blocks, self.shared.value))
+
+    def add(self, left: _Sum, right: _Sum) -> _Sum:
+        missed = left.missed + right.missed
+        if left.value is None or right.value is None:
+            return _Sum(right.value if left.value is None else left.value, missed)
+        return _Sum(self.merge(left.value, right.value), missed)
+
+
+class SparkDataset:
+    """`adspark.maths.dataset.Dataset` on an RDD of blocks."""
+
+    def __init__(self, blocks: RDD, broadcasts: list[Broadcast], files: RDD | None = None) -> None:
+        self._blocks = blocks
+        self._broadcasts = broadcasts
+        self._files = files
+        self._context = blocks.context
+
+    def map(self, transform: Callable[[Block, Any], Block], shared: Any = None) -> "SparkDataset":
+        broadcast = self._context.broadcast(shared)
+        self._broadcasts.append(broadcast)
+        return SparkDataset(self._blocks.map(lambda block: transform(block, broadcast.value)), self._broadcasts)
+
+    @contextmanager
+    def pinned(self) -> Iterator["SparkDataset"]:
+        """A cached RDD crosses a socket and is unpickled on every pass. So each partition is written once to
+        its executor's disk and mapped, and what Spark caches, and schedules the tasks by, is the file's name."""
+        files = self._blocks.mapPartitionsWithIndex(mapped.write).persist(StorageLevel.MEMORY_AND_DISK)
+        try:
+            yield SparkDataset(self._blocks, self._broadcasts, files)
+            files.foreach(mapped.remove)
+        finally:
+            files.unpersist()
+
+    def aggregate(
+        self,
+        work: Callable[[Iterable[Block], Any], R],
+        merge: Callable[[R, R], R],
+        shared: Any = None,
+        result_bytes: int = 0,
+    ) -> R:
+        partitions = self._blocks.getNumPartitions()
+        if not partitions:  # Spark makes none of a frame that it knows to be empty
+            return work([], shared)
+        task, depth = _Task(work, merge, self._context.broadcast(shared)), self._depth(result_bytes)
+        try:
+            total = _Sum(None, tuple(range(partitions)))
+            if self._files is not None:
+                total = self._files.map(task.on_file).treeAggregate(_Sum(), task.add, task.add, depth)
+            if total.missed:
+                sums = self._blocks.mapPartitionsWithIndex(partial(task.on_partitions, frozenset(total.missed)))
+                total = task.add(total, sums.treeAggregate(_Sum(), task.add, task.add, depth))
+            return total.value
+        finally:
+            task.shared.destroy()
+
+    def require_room(self, parameter_bytes: int, copies: int) -> None:
+        smaller = "or use fewer bits or crosses"
+        if parameter_bytes > self._result_room():
+            raise InputError(
+                f"One gradient is {parameter_bytes / 2**20:.0f} MiB, more than the driver can receive. Raise "
+                f"spark.driver.maxResultSize to twice that and spark.driver.memory (ADSPARK_DRIVER_MEMORY when run "
+                f"locally) to six times, {smaller}."
+            )
+        if parameter_bytes * copies > psutil.virtual_memory().available:
+            raise InputError(
+                f"The fit needs {parameter_bytes * copies / 2**30:.1f} GiB in the driver's Python process, more than "
+                f"is free. Use a larger driver (spark.driver.memoryOverhead on a cluster), {smaller}."
+            )
+
+    def _result_room(self) -> float:
+        """The bytes of results that the driver's JVM can take at once; it holds about three copies of each."""
+        jvm: Any = self._context._jvm
+        setting = self._context.getConf().get("spark.driver.maxResultSize", "1g")
+        limit = jvm.org.apache.spark.network.util.JavaUtils.byteStringAsBytes(setting) or math.inf
+        return min(0.95 * limit, jvm.java.lang.Runtime.getRuntime().maxMemory() / 4)
+
+    def _depth(self, result_bytes: int) -> int:
+        """The shallowest tree whose last level fits in the driver: each further level is a shuffle."""
+        partitions = self._blocks.getNumPartitions()
+        if partitions * result_bytes < 2**26:
+            return 1
+        most = min(16, self._result_room() // result_bytes)
+        return next((depth for depth in range(1, 12) if _last_level(partitions, depth) <= most), 12)
+
+
+def _spare_the_collector() -> None:
+    """A worker collects garbage after each task, and walking numba's objects can take longer than the task did."""
+    if len(gc.get_objects()) > 20_000:  # those not yet frozen: it is so only after an import or a compilation
+        gc.collect()
+        gc.freeze()
+
+
+def _last_level(partitions: int, depth: int) -> int:
+    """How many results `treeAggregate` sends to the driver."""
+    scale = max(math.ceil(partitions ** (1 / depth)), 2)
+    while partitions > scale + partitions / scale:
+        partitions //= scale
+    return partitions

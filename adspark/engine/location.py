@@ -1,0 +1,186 @@
+"""Files through Hadoop's file system, so that any URI works."""
+
+import copy
+import json
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from py4j.protocol import Py4JJavaError
+from pyspark.sql import SparkSession
+
+from adspark.errors import InputError
+
+ZSTD_ENDINGS = (".zst", ".zstd")
+
+
+class Status(NamedTuple):
+    is_dir: bool
+    size: int
+    modified: int  # in milliseconds
+
+
+class Location:
+    """A file or folder on any Hadoop file system, with the part of `pathlib.Path`'s interface that we use."""
+
+    def __init__(self, spark: SparkSession, uri: str) -> None:
+        self.spark = spark
+        self._jvm = cast(Any, spark.sparkContext._jvm)
+        self._conf = spark.sparkContext._jsc.hadoopConfiguration()
+        self._new_path = getattr(self._jvm, "org.apache.hadoop.fs.Path")
+        try:
+            path = self._new_path(uri)
+            self._fs = path.getFileSystem(self._conf)
+        except Exception as error:
+            reason = str(getattr(error, "java_exception", error)).splitlines()[0]
+            raise InputError(f"Can't open '{uri}': {reason}. Check the path and its file system's jars.") from None
+        self._path = self._fs.makeQualified(path)
+        self.uri: str = self._path.toString()
+        if self.uri.startswith("file:"):
+            # Without this Hadoop keeps a .crc beside each local file, and refuses the file once it is edited.
+            self._fs = self._jvm.org.apache.hadoop.fs.FileSystem.getLocal(self._conf).getRawFileSystem()
+
+    def __str__(self) -> str:
+        return self.uri.removeprefix("file:")
+
+    def __truediv__(self, name: str) -> "Location":
+        return self._beside(self._new_path(f"{self.uri}/{name}"))
+
+    def _beside(self, path: Any) -> "Location":
+        """Another path of this file system. Each call into the JVM is slow, and a log may have thousands of files."""
+        other = copy.copy(self)
+        other._path, other.uri = path, path.toString()
+        vars(other).pop("status", None)
+        return other
+
+    @property
+    def name(self) -> str:
+        return self.uri.rpartition("/")[2]
+
+    @property
+    def encoded(self) -> str:
+        """The URI as Spark reports it for a row's file."""
+        return self._path.toUri().toString()
+
+    @property
+    def parent(self) -> "Location":
+        return self._beside(self._path.getParent() or self._path)
+
+    @cached_property
+    def status(self) -> Status:
+        """As it was when it was listed, or first asked for."""
+        return _status(self._fs.getFileStatus(self._path))
+
+    @property
+    def size(self) -> int:
+        return self.status.size
+
+    def holds(self, other: "Location") -> bool:
+        """Whether the other is this, or lies inside it."""
+        return f"{other.uri}/".startswith(f"{self.uri.rstrip('/')}/")
+
+    def exists(self) -> bool:
+        return self._fs.exists(self._path)
+
+    def is_visible(self) -> bool:
+        """`exists`, for a place where we may have no right to look."""
+        try:
+            return self.exists()
+        except Py4JJavaError as error:
+            if "Access" in error.java_exception.getClass().getSimpleName():
+                return False
+            raise
+
+    def download(self, target: Path) -> None:
+        """Copies a file or folder to the driver's disk."""
+        with self._naming_failures("read"):
+            self._fs.copyToLocalFile(False, self._path, self._new_path(target.as_uri()), True)
+
+    def is_dir(self) -> bool:
+        return self._fs.isDirectory(self._path)
+
+    def iterdir(self) -> list["Location"]:
+        with self._naming_failures("list"):
+            return self._locations(self._fs.listStatus(self._path))
+
+    def matches(self) -> list["Location"]:
+        """Itself if it exists, else what it matches as a glob."""
+        return [self] if self.exists() else self._locations(self._fs.globStatus(self._path) or [])
+
+    def _locations(self, statuses: Any) -> list["Location"]:
+        found = []
+        for status in statuses:
+            found.append(self._beside(status.getPath()))
+            found[-1].status = _status(status)
+        return sorted(found, key=lambda entry: entry.uri)
+
+    @contextmanager
+    def _naming_failures(self, verb: str, cure: str = "Check the path and its permissions") -> Iterator[None]:
+        try:
+            yield
+        except Py4JJavaError as error:
+            raise InputError(f"Can't {verb} {self}: {error.java_exception.getMessage()}. {cure}.") from None
+
+    def _open(self) -> Any:
+        with self._naming_failures("open"):
+            return closing(self._fs.open(self._path))
+
+    def read_bytes(self, offset: int = 0) -> bytes:
+        with self._open() as stream:
+            stream.seek(offset)
+            return bytes(stream.readAllBytes())
+
+    def head(self, size: int) -> bytes:
+        """The first bytes, decompressed if the name says so."""
+        codec = self._jvm.org.apache.hadoop.io.compress.CompressionCodecFactory(self._conf).getCodec(self._path)
+        with self._open() as stream, self._naming_failures("read", "Export it again"):
+            if self.name.endswith(ZSTD_ENDINGS):  # Hadoop's codec needs a native library, and Spark's does not
+                stream = self._jvm.com.github.luben.zstd.ZstdInputStream(stream)
+            elif codec:
+                stream = codec.createInputStream(stream)
+            return bytes(stream.readNBytes(size))
+
+    def create(self) -> Any:
+        """The context of a stream with `write(bytes)`."""
+        with self._naming_failures("write"):
+            return closing(self._fs.create(self._path, True))
+
+    def write_bytes(self, data: bytes) -> None:
+        with self.create() as stream:
+            stream.write(data)
+
+    def write_joined(self, parts: list["Location"]) -> None:
+        """The parts' bytes end to end, streamed through the JVM."""
+        with self.create() as stream:
+            for part in parts:
+                with part._open() as source:
+                    source.transferTo(stream)
+
+    def write_json(self, value: Any) -> None:
+        self.write_bytes(json.dumps(value, indent=2, allow_nan=False, ensure_ascii=False).encode() + b"\n")
+
+    def mkdir(self) -> None:
+        with self._naming_failures("create"):
+            if not self._fs.mkdirs(self._path):
+                raise InputError(f"Can't write in {self.parent}. Check the path and its permissions.")
+
+    def rename(self, target: "Location") -> bool:
+        """Hadoop's rename. Onto an existing folder, it moves this inside that folder."""
+        return self._fs.rename(self._path, target._path)
+
+    def replace(self, target: "Location") -> None:
+        """Moves to a name that is free or holds a file; in one step where the file system can."""
+        with suppress(Py4JJavaError):
+            if self.rename(target):
+                return
+        if not (self.exists() and target.delete() and self.rename(target)):
+            raise OSError(f"Could not move {self} to {target}")
+
+    def delete(self) -> bool:
+        return self._fs.delete(self._path, True)
+
+
+def _status(java: Any) -> Status:
+    return Status(True, 0, 0) if java.isDirectory() else Status(False, java.getLen(), java.getModificationTime())

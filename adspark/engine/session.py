@@ -1,0 +1,144 @@
+"""The Spark session: the submitted one if there is one, else a quiet local one."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import psutil
+from pyspark import SparkContext
+from pyspark.sql import DataFrame, SparkSession
+
+from adspark.errors import InputError
+
+# Results depend on these, and their defaults differ between Spark versions and clusters.
+_PINNED = {
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.ansi.enabled": "true",
+    "spark.sql.caseSensitive": "false",
+    "spark.sql.legacy.timeParserPolicy": "CORRECTED",
+    "spark.sql.legacy.parquet.nanosAsLong": "true",
+    "spark.sql.legacy.javaCharsets": "true",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.csv.parser.columnPruning.enabled": "false",  # else a row's validity depends on the query
+    "spark.sql.files.ignoreCorruptFiles": "false",
+    "spark.sql.files.ignoreMissingFiles": "false",
+    "spark.sql.icu.caseMappings.enabled": "false",  # ICU takes seconds to load, and Spark 3.5 has none
+    "spark.sql.execution.arrow.pyspark.enabled": "true",
+    "spark.sql.codegen.hugeMethodLimit": "8000",  # the JVM won't compile a longer method, and hashing makes them
+}
+_NO_RDDS = "adspark needs RDDs, which Spark Connect lacks: run it with spark-submit or on a classic Spark session."
+
+
+def start() -> SparkSession:
+    """The session that is running, as it is. Failing that, the submitted one or a local one."""
+    if "SPARK_REMOTE" in os.environ or "SPARK_CONNECT_MODE_ENABLED" in os.environ:
+        raise InputError(_NO_RDDS)
+    # `getOrCreate` applies its settings to a running session, which another thread can't see as the active one.
+    is_running = SparkContext._active_spark_context is not None
+    if is_running or "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit sets it, and has chosen the rest
+        return _require_rdds(SparkSession.getActiveSession() or SparkSession.builder.getOrCreate())
+    if active := SparkSession.getActiveSession():
+        return _require_rdds(active)
+    _require_java()
+    os.environ["PYSPARK_PYTHON"] = sys.executable
+    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    with _held_stderr():
+        return SparkSession.builder.config(map={**_local_settings(), **_PINNED}).getOrCreate()
+
+
+def for_job() -> SparkSession:
+    """A command has the session to itself, and sets what its results depend on."""
+    return _pin(start())
+
+
+@contextmanager
+def beside(theirs: SparkSession) -> Iterator[SparkSession]:
+    """A copy of a caller's session with our settings, active in this thread for the while. Theirs is not touched."""
+    java: Any = _require_rdds(theirs)._jsparkSession
+    ours = _pin(SparkSession(theirs.sparkContext, java.cloneSession()))
+    sessions = getattr(theirs.sparkContext._jvm, "org.apache.spark.sql.SparkSession")
+    before = sessions.getActiveSession()
+    sessions.setActiveSession(ours._jsparkSession)
+    try:
+        yield ours
+    finally:
+        if before.isDefined():
+            sessions.setActiveSession(before.get())
+        else:
+            sessions.clearActiveSession()
+
+
+def moved(frame: DataFrame, spark: SparkSession) -> DataFrame:
+    """The same rows in another session. The plan is resolved already, so it keeps the zone that it was written in."""
+    package = "sql" if spark.version.startswith("3.") else "sql.classic"
+    datasets = getattr(spark.sparkContext._jvm, f"org.apache.spark.{package}.Dataset")
+    return DataFrame(datasets.ofRows(spark._jsparkSession, frame._jdf.queryExecution().analyzed()), spark)
+
+
+def _pin(spark: SparkSession) -> SparkSession:
+    for key, value in _PINNED.items():
+        spark.conf.set(key, value)
+    return spark
+
+
+def _require_rdds(spark: SparkSession) -> SparkSession:
+    if "connect" in type(spark).__module__:
+        raise InputError(_NO_RDDS)
+    return spark
+
+
+@contextmanager
+def _held_stderr() -> Iterator[None]:
+    """The JVM and the workers inherit a scratch file for their notices, which is shown only if they fail to start."""
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            held.seek(0)
+            os.write(original, held.read())
+            raise
+        finally:
+            os.dup2(original, 2)
+            os.close(original)
+
+
+def _local_settings() -> dict[str, str]:
+    # Training data lives outside the heap, in mapped files and Python, so the heap takes a small share.
+    heap_mb = max(1024, psutil.virtual_memory().total // 10 // 2**20)
+    logging = Path(__file__).with_name("log4j2.properties").as_uri()
+    return {
+        "spark.app.name": "adspark",
+        "spark.master": f"local[{os.environ.get('ADSPARK_CORES', '*')}]",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.memory": os.environ.get("ADSPARK_DRIVER_MEMORY", f"{heap_mb}m"),
+        "spark.driver.extraJavaOptions": f"-Dlog4j2.configurationFile={logging} -XX:+UseParallelGC -Xlog:disable",
+        "spark.executor.killOnFatalError.depth": "0",  # so that a task that fills the heap can say where
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.python.sql.dataFrameDebugging.enabled": "false",
+        "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
+        "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",  # a job to list local files is slower
+        "spark.broadcast.compress": "false",
+        "spark.rdd.compress": "false",
+        "spark.shuffle.checksum.enabled": "false",
+        "spark.sql.inMemoryColumnarStorage.compressed": "false",
+    }
+
+
+def _require_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    java = shutil.which("java", path=os.path.join(home, "bin") if home else None)
+    banner = subprocess.run([java, "-version"], capture_output=True, text=True).stderr if java else ""
+    version = re.search(r'version "(\d+)', banner)
+    if version is None or int(version[1]) < 17:
+        raise InputError("adspark needs Java 17 or later: install it, and put java on PATH or set JAVA_HOME to it.")

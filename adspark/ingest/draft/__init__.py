@@ -1,0 +1,1 @@
+"""What `init` can tell about a log from its values."""

@@ -1,0 +1,45 @@
+"""Ids as text that is equal for one user, order or advertiser, however each log writes it."""
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from adspark.engine.columns import col
+from adspark.ingest import values
+
+# Letter case counts in an id, as it does in base64, but not in a UUID, a hexadecimal digest or an e-mail address.
+_IGNORES_CASE = r"^(\p{XDigit}{8}(-\p{XDigit}{4}){3}-\p{XDigit}{12}|\p{XDigit}{32,}|[^@\s]+@[^@\s]+\.[^@\s]+)\z"
+_SHORTEST_DIGEST = 32
+# What trackers write when they have no id, and a macro that was never filled in, such as {gclid} or %%USER_ID%%.
+_PLACEHOLDERS = ("(not set)", "not set", "(none)", "unknown", "anonymous", "guest", "[object object]", "false", "-1")
+_MACRO = r"^(\$?\{+[A-Za-z_.:]+\}+|\[[A-Za-z_]+\]|%%\w+%%|__[A-Z_]+__)\z"
+
+
+def text(frame: DataFrame, name: str) -> Column:
+    """Null if it is empty, or a word for null."""
+    kind = values.type_of(frame, name)
+    value = F.lower(F.hex(col(name))) if isinstance(kind, T.BinaryType) else values.text(frame, name)
+    if isinstance(kind, T.StringType):
+        may_ignore_case = (F.octet_length(col(name)) >= _SHORTEST_DIGEST) | col(name).contains("@")
+        value = F.when(may_ignore_case & value.rlike(_IGNORES_CASE), F.lower(value)).otherwise(value)
+    return F.when(~values.is_blank(frame, name), value)
+
+
+def of_someone(frame: DataFrame, name: str) -> Column:
+    """Null too if it is all zeros or a placeholder, which many users or orders would share."""
+    raw = F.trim(
+        F.hex(col(name)) if isinstance(values.type_of(frame, name), T.BinaryType) else col(name).cast("string")
+    )
+    is_macro = F.substring(raw, 1, 1).isin(*"${[%_") & raw.rlike(_MACRO)
+    names_nobody = (F.btrim(raw, F.lit("0-.")) == "") | F.lower(raw).isin(*_PLACEHOLDERS) | is_macro
+    return F.when(~names_nobody, text(frame, name))
+
+
+def has_lost_digits(frame: DataFrame, name: str) -> Column:
+    """A long id that a spreadsheet or a float has rounded now equals other ids."""
+    value, kind = col(name), values.type_of(frame, name)
+    if isinstance(kind, T.StringType):
+        return value.contains("+") & value.rlike(r"^[0-9]([.,][0-9]+)?[eE]\+[0-9]+\z")
+    if isinstance(kind, T.FloatType | T.DoubleType):
+        return ~F.isnan(value) & (F.abs(value) > (2**24 if isinstance(kind, T.FloatType) else 2**53))
+    return F.lit(False)

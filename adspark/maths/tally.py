@@ -1,0 +1,77 @@
+"""One pass that learns what a fit must know before it starts: the buckets that occur, and the labels in outline."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+from adspark.maths.dataset import Block, Dataset
+from adspark.maths.losses import Loss
+
+SHARED_L2 = 0.01  # on intercepts and shape: only enough to keep the bias of an empty delay bucket finite
+_TIME_EDGES = np.geomspace(1e-4, 1e3, 400)
+
+
+class Tally(NamedTuple):
+    buckets: np.ndarray  # ascending
+    counts: np.ndarray  # tokens in each
+    rows: int
+    cells: np.ndarray  # Σ weight, Σ weight · label and Σ weight · time of rows alike in label and time
+
+    @property
+    def weight_sum(self) -> float:
+        return float(self.cells[0].sum())
+
+    @property
+    def label_sum(self) -> float:
+        return float(self.cells[1].sum())
+
+
+def take(examples: Dataset, bits: int) -> Tally:
+    def count(blocks: Iterable[Block], _: None) -> Tally:
+        counts, cells, rows = np.zeros(2**bits, np.float32), np.zeros((3, 2 * (len(_TIME_EDGES) + 1))), 0
+        for block in blocks:
+            np.add.at(counts, block["buckets"].ravel(), np.float32(1))  # saturates at 2²⁴, which ranks as well
+            weight, label, time = block["weight"], block["label"], block["time"]
+            cell = 2 * np.searchsorted(_TIME_EDGES, time) + (label > 0.5)
+            cells += [np.bincount(cell, weight * factor, cells.shape[1]) for factor in (1, label, time)]
+            rows += len(weight)
+        buckets = np.flatnonzero(counts > 0).astype(np.int32) if rows else np.zeros(0, np.int32)
+        return Tally(buckets, counts[buckets], rows, cells)
+
+    def merge(a: Tally, b: Tally) -> Tally:
+        buckets, counts = merge_sparse((a.buckets, a.counts), (b.buckets, b.counts))
+        return Tally(buckets, counts, a.rows + b.rows, a.cells + b.cells)
+
+    return examples.aggregate(count, merge, result_bytes=8 * 2**bits)
+
+
+def merge_sparse(a: tuple[np.ndarray, np.ndarray], b: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The sum of two vectors, each given as ascending indices and their values."""
+    indices, values = np.concatenate([a[0], b[0]]), np.concatenate([a[1], b[1]])
+    if not len(indices):
+        return a
+    order = np.argsort(indices, kind="stable")  # merges the two runs in linear time
+    indices = indices[order]
+    starts = np.flatnonzero(np.diff(indices, prepend=-1))
+    return indices[starts], np.add.reduceat(values[order], starts)
+
+
+def fit_constant(tally: Tally, loss: Loss) -> tuple[np.ndarray, np.ndarray]:
+    """The intercepts and shape of a model without features, fitted to the cells, and the Hessian there."""
+    weight, label_sum, time_sum = tally.cells[:, tally.cells[0] > 0]
+    label, time, margins = label_sum / weight, time_sum / weight, loss.family.margins
+
+    def objective(shared: np.ndarray) -> tuple[float, np.ndarray]:
+        result = loss(np.tile(shared[:margins], (len(weight), 1)), shared[margins:], label, time, weight)
+        gradient = np.concatenate([result.d_margins[:, :margins].sum(axis=0, dtype=float), result.d_shape])
+        return result.losses.sum() + SHARED_L2 / 2 * shared @ shared, gradient + SHARED_L2 * shared
+
+    start = np.zeros(margins + loss.shapes)
+    start[0] = np.log((tally.label_sum + 0.5) / (tally.weight_sum - tally.label_sum + 0.5))
+    shared = optimize.minimize(objective, start, jac=True, method="L-BFGS-B").x
+    step = 1e-2
+    hessian = np.array([objective(shared + d)[1] - objective(shared - d)[1] for d in step * np.eye(len(shared))])
+    values, vectors = np.linalg.eigh((hessian + hessian.T) / (4 * step))
+    return shared, (vectors * np.maximum(values, SHARED_L2)) @ vectors.T

@@ -1,0 +1,1 @@
+"""The placement commands: each reads, computes and writes."""

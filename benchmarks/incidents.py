@@ -1,0 +1,188 @@
+"""Incidents and healthy nights, replayed one night after another. Every world is simulated."""
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from adspark import times
+from adspark.simulate.conversion_world import World
+from adspark.simulate.incidents import Incident
+from benchmarks.harness import show
+from benchmarks.lab import instant
+from benchmarks.nights import Events, Night, Replay
+
+DAY = 62  # on which the incidents begin
+NIGHTS = 12
+LEAST_A_DAY = 5  # conversions
+
+
+class Case(NamedTuple):
+    kind: str
+    first_day: float = DAY
+    end_day: float = 10_000
+    is_outage: bool = True  # it must be named
+
+
+OF_ONE = {
+    "dead tag": Case("dead-tag"),
+    "dead tag, dead for 3 weeks before": Case("dead-tag", DAY - 21),
+    "dead tag that leaks 5%": Case("leaky-dead-tag"),
+    "hole of 4 days": Case("dead-tag", DAY, DAY + 4),
+    "tag dead 3 days in 8": Case("flapping-tag"),
+    "tag fires half of the time": Case("half-tag"),
+    "tag fires twice": Case("double-tag"),
+    "conversions start late": Case("dead-tag", 0, DAY - 20, False),
+    "conversions' ids change": Case("conversion-ids"),
+    "clicks' ids change": Case("click-ids"),
+    "another time zone": Case("time-zone"),
+    "clicks exported twice": Case("copied-clicks"),
+    "clicks lost for 3 days": Case("lost-clicks", DAY, DAY + 3, False),
+    "daily uploads": Case("daily-upload", 0, is_outage=False),
+    "weekly uploads": Case("weekly-upload", 0, is_outage=False),
+    "monthly uploads": Case("monthly-upload", 0, is_outage=False),
+    "5 days' lag": Case("steady-lag", 0, is_outage=False),
+    "random lag of 2 days": Case("random-lag", 0, is_outage=False),
+    "outage, backfilled after 6 days": Case("backfill", DAY, DAY + 6),
+}
+OF_ALL = {
+    "whole log: hole of a day": Case("dead-tag", DAY, DAY + 1),
+    "whole log: ids change": Case("conversion-ids"),
+    "whole log: half is lost": Case("half-tag"),
+    "whole log: weekly files, no `received`": Case("weekly-upload", 0, is_outage=False),
+}
+WORLDS = [  # and their windows
+    (World(seed=11, days=DAY + NIGHTS + 1, clicks_per_day=4000), 30),
+    (World(seed=12, days=DAY + NIGHTS + 1, clicks_per_day=9000, rate=0.08, delay_scale=2), 30),
+    (World(seed=13, days=DAY + NIGHTS + 1, clicks_per_day=12_000, rate=0.1, delay_scale=0.3), 7),
+]
+
+
+def conversions_a_day(events: Events) -> pd.Series:
+    clicks, _ = events.attributed(instant(DAY))
+    days = (clicks["time"].max() - clicks["time"].min()) / times.DAY
+    return clicks.groupby("advertiser")["delay"].count().sort_values(ascending=False) / days
+
+
+def bids(events: Events, night: Night) -> pd.Series:
+    """The live model's mean prediction on each advertiser's clicks of the next day."""
+    clicks = events.clicks[events.clicks["time"].between(instant(night.day), instant(night.day + 1))]
+    assert night.live is not None, night.objections
+    return pd.Series(night.live.score(events.buckets[clicks.index])).groupby(clicks["advertiser"].to_numpy()).mean()
+
+
+def replayed(events: Events, nights: int = NIGHTS) -> list[Night]:
+    replay = Replay(events)
+    return [replay.night(day) for day in range(DAY, DAY + nights + 1)]
+
+
+def nights_to_name(nights: list[Night], advertiser: int | None) -> float:
+    subjects = ("The whole log", "Overall") if advertiser is None else (f"Advertiser 'a{advertiser}'",)
+    return next((k for k, night in enumerate(nights) if any(a.startswith(subjects) for a in night.alarms)), np.inf)
+
+
+def faults() -> None:
+    """In each world, many advertisers have an incident at once. The whole log's are replayed one by one."""
+    found = defaultdict(list)
+    for world, window in WORLDS:
+        section = {"attribution": {"window_days": window}}
+        healthy = Events.of(world, **section)
+        usual = pd.DataFrame([bids(healthy, night) for night in replayed(healthy)])
+        sizes = conversions_a_day(healthy)
+        large = np.random.default_rng(world.seed).permutation(sizes.index[sizes >= LEAST_A_DAY][1:])
+        struck = dict(zip(large, [*OF_ONE, *OF_ONE], strict=False))
+        runs = [(struck, True), *(({None: name}, False) for name in OF_ALL)]
+        for names, has_received in runs:
+            cases = {advertiser: (OF_ONE | OF_ALL)[name] for advertiser, name in names.items()}
+            injected = [Incident(case.kind, advertiser, *case[1:3]) for advertiser, case in cases.items()]
+            nights = replayed(Events.of(world, injected, has_received, **section), NIGHTS if has_received else 7)
+            off = (pd.DataFrame([bids(healthy, night) for night in nights]) / usual[: len(nights)] - 1).abs().max()
+            refused = sum(bool(night.objections) for night in nights)
+            for advertiser, name in names.items():
+                own = off[large].max() if advertiser is None else off[advertiser]
+                named = nights_to_name(nights, advertiser) if cases[advertiser].is_outage else np.nan
+                found[name].append((sizes.get(advertiser, sizes.sum()), own, named, refused))
+            if has_received:
+                others = sizes.index[sizes >= LEAST_A_DAY].difference(list(names))
+                found["(the other advertisers)"] += [(sizes[other], off[other], np.nan, refused) for other in others]
+    table = {}
+    for name, rows in found.items():
+        size, off, named, refused = np.array(rows).T
+        table[name] = {
+            "cases": len(rows),
+            "a day": f"{size.min():.0f}–{size.max():.0f}",
+            "worst night: median": f"{np.median(off):.0%}",
+            "highest": f"{off.max():.0%}",
+            "within 15%": int((off <= 0.15).sum()),
+            "nights to name": "" if np.isnan(named).all() else " ".join(f"{k:g}" for k in np.sort(named)),
+            "refused": int(refused.max()),
+        }
+    print(pd.DataFrame(table).T.to_string())
+
+
+def changes() -> None:
+    """Real changes of the largest advertiser, or of all: which nights publish, and how far the bid has come."""
+    world = World(seed=21, days=DAY + NIGHTS + 1, clicks_per_day=5000, rate=0.3)
+    largest = int(conversions_a_day(Events.of(world)).index[0])
+    for name, incident in {
+        "rate triples": Incident("third-rate", largest, 0, DAY),
+        "rate halves": Incident("half-rate", largest, DAY),
+        "launch": Incident("pause", largest, 0, DAY),
+        "every rate triples": Incident("third-rate", None, 0, DAY),
+        "every rate halves": Incident("half-rate", None, DAY),
+    }.items():
+        events = Events.of(world, [incident])
+        nights = replayed(events, 7)
+        truth = events.clicks[events.clicks["advertiser"] == largest]
+        rate = truth.groupby((truth["time"] - instant(0)) // times.DAY)["p_true"].mean()
+        ratios = {f"night {k}": float(bids(events, nights[k])[largest] / rate[DAY + k]) for k in (1, 3, 5, 7)}
+        held = sum(any(each.hides_conversions for each in night.verdict.incidents) for night in nights if night.verdict)
+        show(
+            name,
+            {
+                "a day": rate[DAY + 1] * len(truth) / len(rate),
+                "refused": sum(bool(n.objections) for n in nights),
+                "held": held,
+            }
+            | ratios,
+        )
+
+
+def healthy() -> None:
+    """Weekends, launches, pauses, a sale and daylight saving, under windows of 1, 7, 30 and 90 days."""
+    total = bad = 0
+    for seed, (window, clicks_per_day, rate, first, count) in enumerate(
+        [(1, 3000, 0.06, 30, 80), (7, 3000, 0.1, 30, 80), (30, 2000, 0.22, 50, 80), (90, 800, 0.15, 100, 60)], 31
+    ):
+        world = World(seed, first + count, clicks_per_day, rate)
+        by_size = Events.of(replace(world, days=3)).clicks["advertiser"].value_counts().index.tolist()
+        injected = [
+            Incident("pause", by_size[0], 0, first + 10),
+            Incident("pause", by_size[1], first + 20, first + 32),
+            Incident("pause", by_size[2], first + 45),
+            Incident("weekdays-only", by_size[3]),
+            Incident("closed-at-weekends", by_size[4]),
+            Incident("sale", by_size[5], first + 5, first + 8),
+            Incident("sale", None, first + 35, first + 38),
+        ]
+        events = Events.of(world, injected, attribution={"window_days": window})
+        if window == 7:  # dates alone in New York, across the change to daylight saving on 9 March
+            local = pd.to_datetime(events.conversions["time"], unit="us", utc=True).dt.tz_convert("America/New_York")
+            days = local.dt.tz_localize(None).dt.normalize() + pd.Timedelta(seconds=86_399)
+            stamped = days.dt.tz_localize("America/New_York").astype("datetime64[us, UTC]").astype("int64")
+            events.conversions = events.conversions.assign(time=stamped, received=stamped)
+            declared = events.config.conversions.model_copy(update={"end_of_day": True})
+            events.config = events.config.model_copy(update={"conversions": declared})
+        replay = Replay(events)
+        nights = [replay.night(day) for day in range(first, first + count)]
+        troubled = [night for night in nights if night.alarms or night.objections]
+        for night in troubled:
+            print(f"  day {night.day}:", *night.objections, *night.alarms)
+        show(
+            f"window {window}",
+            {"nights": count, "refused": sum(bool(n.objections) for n in nights), "refused or alarmed": len(troubled)},
+        )
+        total, bad = total + count, bad + len(troubled)
+    show("all", {"nights": total, "refused or alarmed": bad})

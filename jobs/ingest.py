@@ -1,0 +1,5 @@
+"""`adspark ingest` for spark-submit, with the same arguments."""
+
+from adspark.cli import main
+
+main("ingest")

@@ -1,0 +1,5 @@
+"""`adspark nightly` for spark-submit, with the same arguments."""
+
+from adspark.cli import main
+
+main("nightly")
