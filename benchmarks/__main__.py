@@ -18,6 +18,7 @@ BENCHMARKS = {
     "ftrl": "online:against_vw",
     "serving": "jobs:serving",
     "bot": "jobs:bot",
+    "night": "night:second_night",
     "train": "jobs:train",
     "backtest": "jobs:backtest",
     "placement": "jobs:placement",

@@ -1,9 +1,11 @@
 """Runs a measurement in a process of its own, and watches the memory of all that it starts."""
 
+import io
 import json
 import os
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -16,11 +18,17 @@ import psutil
 DATA = Path(os.environ.get("ADSPARK_BENCHMARK_DATA", "build/benchmarks")).absolute()
 
 
-def watch(command: list[str]) -> tuple[str, dict[str, float]]:
+def watch(command: list[str], folder: Path | None = None) -> tuple[str, dict[str, float]]:
     """Memory is the proportional set size, so mapped training data counts, and counts once."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
         started, peak, own_peak = time.perf_counter(), 0, 0
-        process = psutil.Popen(command, stdout=out, stderr=errors)
+        process = psutil.Popen(
+            command,
+            stdout=out,
+            stderr=errors,
+            cwd=folder,
+            env=os.environ | ({"PYTHONPATH": str(folder)} if folder else {}),
+        )
         while process.poll() is None:
             with suppress(psutil.Error):
                 sizes = [each.memory_full_info().pss for each in [process, *process.children(recursive=True)]]
@@ -43,8 +51,17 @@ def measure(function: Callable[..., dict[str, Any]], *arguments: Any) -> dict[st
     return show(f"{function.__name__}{arguments}", json.loads(out.splitlines()[-1]) | usage)
 
 
-def command(*arguments: object) -> dict[str, Any]:
-    out, usage = watch([sys.executable, "-m", "adspark", *map(str, arguments)])
+def release(commit: str) -> Path:
+    """A folder with the package as it was at a commit of this repository."""
+    folder = DATA / commit
+    if not folder.exists():
+        archive = subprocess.check_output(["git", "archive", commit, "adspark"])
+        tarfile.open(fileobj=io.BytesIO(archive)).extractall(folder, filter="data")
+    return folder
+
+
+def command(*arguments: object, code: Path | None = None) -> dict[str, Any]:
+    out, usage = watch([sys.executable, "-m", "adspark", *map(str, arguments)], code)
     print(out, end="")
     return show(" ".join(str(word) for word in arguments[:2] if not str(word).startswith("-")), usage)
 

@@ -35,6 +35,7 @@ def spark():
     # Compiling a plan takes longer than running it on so few rows. The tests that start their own Spark do compile.
     spark.conf.set("spark.sql.codegen.wholeStage", "false")
     spark.conf.set("spark.sql.codegen.factoryMode", "NO_CODEGEN")
+    spark.conf.set("spark.sql.adaptive.enabled", "false")
     spark.conf.set("spark.sql.files.minPartitionNum", "2")
     return spark
 

@@ -66,7 +66,7 @@ class Log(Table):
 
 
 class Clicks(Log):
-    duplicate_days: Positive = 7  # copies of a click come from exports that overlap, and have its own time
+    duplicate_days: Positive = 30  # clicks are many, and most copies come from exports that overlap
     campaign: str | None = None
     conversion_time: str | None = None
     weight: str | None = None

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 from pyspark.sql import Column, DataFrame
@@ -120,38 +120,48 @@ def is_whole_window_known() -> Column:
     return ~F.col(IS_LEFT_OUT) & (F.col(GAP_FROM) >= F.col(WINDOW))
 
 
-def period(config: Config, cut_off: int, start: int | None = None, end: int | None = None) -> Period:
-    """The events that a job needs. `start` and `end` are for one about other clicks than the latest."""
-    last = cut_off if end is None else min(cut_off, end + times.span(config.window_days) + times.DAY)
-    usual = earliest(config, cut_off if end is None else end)
-    return Period(usual if start is None else min(usual, start), last)
+class Needs(NamedTuple):
+    """The events that a job reads, and from when on it is about them. Those before are only a margin."""
+
+    read_from: int
+    about_from: int
+    judged_until: int
+
+    @classmethod
+    def of(cls, config: Config, cut_off: int, start: int | None = None, end: int | None = None) -> "Needs":
+        """`start` and `end` are for a job about other clicks than those of the history."""
+        if start is None:
+            start = max(cut_off - times.span(config.history_days), 0)
+        if end is None:
+            return cls(min(start, earliest(config, cut_off)), start, cut_off)
+        windows_closed = end + times.span(config.window_days) + times.DAY
+        return cls(min(start, earliest(config, min(end, cut_off))), start, min(windows_closed, cut_off))
 
 
 @contextmanager
 def as_of(logs: Logs, cut_off: int, start: int | None = None, end: int | None = None) -> Iterator[Outcomes]:
     """The outcomes as they stood at a cut-off, checked."""
-    needed = period(logs.config, cut_off, start, end)
+    needs = Needs.of(logs.config, cut_off, start, end)
     with ExitStack() as cleanup:
-        yield of_events(logs.read(needed._replace(end=cut_off), cleanup), logs.config, needed, cut_off, cleanup)
+        yield of_events(logs.read(Period(needs.read_from, cut_off), cleanup), logs.config, needs, cut_off, cleanup)
 
 
-def of_events(read: Read, config: Config, period: Period, cut_off: int, cleanup: ExitStack) -> Outcomes:
-    """A period that starts with the log is judged over the usual span, and any other over the whole of it."""
+def of_events(read: Read, config: Config, needs: Needs, cut_off: int, cleanup: ExitStack) -> Outcomes:
+    """A job that reads the whole log judges the usual span of it, and any other all that it reads."""
     log.info("Attributing conversions as of %s", times.show(cut_off))
-    usual_start = earliest(config, period.end)
-    events = cleanup.enter_context(on_disk(attributed(read.events, config, period.start, cut_off, usual_start)))
+    usual_start = earliest(config, needs.judged_until)
+    events = cleanup.enter_context(on_disk(attributed(read.events, config, needs.read_from, cut_off, usual_start)))
 
-    # In the margin many conversions are unmatched only because their clicks were not read.
-    counted_from = period.start and min(period.start + times.span(config.window_days), period.end - times.DAY)
-    statuses, undated = counting.statuses(events, counted_from)
+    statuses, undated = counting.statuses(events, needs.about_from)
     for side, by_status in statuses.items():
         own, limit = read.files.get(side, {}), config.checks.max_invalid_share
-        counting.require_valid(events, side, by_status, undated[side], own, Period(counted_from, cut_off), limit)
-    clocks.require_order(statuses["conversions"], config)
+        counting.require_valid(events, side, by_status, undated[side], own, Period(needs.about_from, cut_off), limit)
 
     busiest = counting.busiest_units(events, config)
-    grid = Grid.covering(period.start or usual_start, period.end, config.window_days)
+    grid = Grid.covering(needs.read_from or usual_start, needs.judged_until, config.window_days)
     counts = counting.take(events, grid, config, busiest)
+    clocks.require_times_of_day(counts, config)
+    clocks.require_order(statuses["conversions"], config)
     filtered = {side: sum(file.filtered + file.undecided for file in own.values()) for side, own in read.files.items()}
     outcomes = Outcomes(config, read.features, events, statuses, filtered, counts, known.judge(counts, config), busiest)
     _report(outcomes)

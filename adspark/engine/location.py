@@ -46,7 +46,7 @@ class Location:
         return self.uri.removeprefix("file:")
 
     def __truediv__(self, name: str) -> "Location":
-        return self._beside(self._new_path(f"{self.uri}/{name}"))
+        return self._beside(self._new_path(f"{self.uri.removesuffix('/')}/{name}"))
 
     def _beside(self, path: Any) -> "Location":
         """Another path of this file system. Each call into the JVM is slow, and a log may have thousands of files."""

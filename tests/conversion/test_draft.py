@@ -52,7 +52,7 @@ def test_one_table_of_events_gets_its_two_filters():
 
 def drafted(cli, folder, *flags, status=0, **logs):
     for side, frame in logs.items():
-        frame.to_parquet(folder / f"{side}.parquet")
+        frame.to_parquet(folder / f"{side}.parquet", index=False)
     result = cli(
         "init", *(word for side in logs for word in (f"--{side}", folder / f"{side}.parquet")), *flags, status=status
     )
@@ -69,7 +69,7 @@ def test_ids_are_chosen_by_their_values(cli, tmp_path):
     orders = dressed(ORDERS, {"user": "y"}, lambda number: number >= 0)
     config, text = drafted(cli, tmp_path, clicks=pd.concat([clicks, clicks[:150]]), conversions=orders)
     assert (config.clicks.user, config.conversions.user, config.clicks.id) == ("x", "y", "id")
-    assert "clicks: 200 kept, 150 duplicate" in text and "conversions: 40 attributed" in text
+    assert "clicks: 200 kept, 150 duplicate" in text and "conversions: 40 attributed" in text, text
     assert "user_id" not in config.features.definition.fields
 
 

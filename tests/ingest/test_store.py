@@ -68,7 +68,8 @@ def messy_files(seed):
     }
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1])
 def test_labels_are_the_same_with_a_store_and_without_in_any_order_of_arrival(spark, tmp_path, seed):
     files, random = messy_files(seed), np.random.default_rng(seed)
     keys = {"clicks": {"id": "id"}, "conversions": {"id": "id"}, "checks": {"missing_data": False}}

@@ -6,7 +6,7 @@ whole log's where it has few conversions.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pandas as pd
@@ -23,17 +23,15 @@ class Cohorts:
     converted: np.ndarray  # the same
     judged: np.ndarray  # [step]: false where conversions are unknown, or where the config excuses them
 
-    @cached_property
+    @property
     def landing(self) -> np.ndarray:
-        """The step of each cell's conversions. One past the last step stands for all that is later."""
-        steps, lags = self.converted.shape
-        return np.minimum(np.arange(steps)[:, None] + np.arange(lags), steps)
+        return _landing(*self.converted.shape)
 
     @cached_property
     def is_judged(self) -> np.ndarray:
         return self.judged[:, None] & np.append(self.judged, False)[self.landing]
 
-    @property
+    @cached_property
     def seen(self) -> np.ndarray:
         return self.converted * self.is_judged
 
@@ -44,6 +42,12 @@ class Cohorts:
         judged = self.judged.copy()
         judged[max(first, 0) : max(end, 0)] = False
         return replace(self, judged=judged)
+
+
+@lru_cache(maxsize=8)
+def _landing(steps: int, lags: int) -> np.ndarray:
+    """The step of each cell's conversions. One past the last step stands for all that is later."""
+    return np.minimum(np.arange(steps)[:, None] + np.arange(lags), steps)
 
 
 def cohorts_of(clicks: pd.DataFrame, steps: int, lags: int) -> Cohorts:
@@ -66,32 +70,37 @@ class Pattern:
     def flat(cls, lags: int, steps_a_day: int) -> "Pattern":
         return cls(1 / (1.0 + np.arange(lags)), np.ones(7), np.ones(steps_a_day))
 
-    def _places(self, cohorts: Cohorts) -> dict[str, np.ndarray]:
-        """For each kind of factor, the one that applies to each cell."""
-        day, time_of_day = np.divmod(cohorts.landing, len(self.by_time_of_day))
+    def _places(self, steps: int) -> dict[str, np.ndarray]:
+        """For each kind of factor, the one that applies to each step."""
+        day, time_of_day = np.divmod(np.arange(steps), len(self.by_time_of_day))
         return {"by_weekday": day % 7, "by_time_of_day": time_of_day}
+
+    def _rhythm(self, steps: int) -> np.ndarray:
+        places = self._places(steps)
+        return self.by_weekday[places["by_weekday"]] * self.by_time_of_day[places["by_time_of_day"]]
 
     def expected(self, cohorts: Cohorts) -> np.ndarray:
         """For every cell that is judged."""
-        day, time_of_day = np.divmod(np.arange(len(cohorts.clicks) + 1), len(self.by_time_of_day))
-        rhythm = self.by_weekday[day % 7] * self.by_time_of_day[time_of_day]
-        return cohorts.clicks * self.by_lag * rhythm[cohorts.landing] * cohorts.is_judged
+        return cohorts.clicks * self.by_lag * self._rhythm(len(cohorts.clicks) + 1)[cohorts.landing] * cohorts.is_judged
 
     def fitted_to(self, cohorts: Cohorts) -> "Pattern":
         """By proportional fitting, with this one as the prior. Lags are grouped by doublings: 0, 1, 2–3, 4–7…"""
-        seen = cohorts.seen
-        group = np.ceil(np.log2(np.arange(len(self.by_lag)) + 1)).astype(int)
-        prior = replace(self, by_lag=self.by_lag * seen.sum() / max(self.expected(cohorts).sum(), _LEAST))
-        pattern = prior
+        steps, lags = cohorts.converted.shape
+        exposure = np.zeros((steps + 1, lags))  # the clicks that could have converted, by conversion step and lag
+        exposure[cohorts.landing, np.arange(lags)] = cohorts.clicks * cohorts.is_judged
+        exposure = exposure[:-1]
+        group = np.ceil(np.log2(np.arange(lags) + 1)).astype(int)
+        seen_by_group, seen_by_step = np.bincount(group, cohorts.seen.sum(axis=0)), cohorts.by_conversion(cohorts.seen)
+        by_lag = self.by_lag * seen_by_step.sum() / max(self._rhythm(steps) @ exposure @ self.by_lag, _LEAST)
+        pattern = self
         for _ in range(_ROUNDS):
-            due = replace(pattern, by_lag=prior.by_lag).expected(cohorts)
-            factor = _leaning(np.bincount(group, seen.sum(0)), np.bincount(group, due.sum(0)), _PRIOR_FOR_LAGS)
-            pattern = replace(pattern, by_lag=prior.by_lag * factor[group])
-            for name, place in self._places(cohorts).items():
-                start = getattr(prior, name)
-                due = replace(pattern, **{name: start}).expected(cohorts)
-                seen_at, due_at = (np.bincount(place.ravel(), cells.ravel(), len(start)) for cells in (seen, due))
-                pattern = replace(pattern, **{name: start * _leaning(seen_at, due_at, _PRIOR_FOR_RHYTHM)})
+            due_by_group = np.bincount(group, pattern._rhythm(steps) @ exposure * by_lag)
+            pattern = replace(pattern, by_lag=by_lag * _leaning(seen_by_group, due_by_group, _PRIOR_FOR_LAGS)[group])
+            for name, place in self._places(steps).items():
+                prior = getattr(self, name)
+                due = exposure @ pattern.by_lag * replace(pattern, **{name: prior})._rhythm(steps)
+                seen_at, due_at = (np.bincount(place, each, len(prior)) for each in (seen_by_step, due))
+                pattern = replace(pattern, **{name: prior * _leaning(seen_at, due_at, _PRIOR_FOR_RHYTHM)})
         return pattern
 
 

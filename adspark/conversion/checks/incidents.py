@@ -13,7 +13,7 @@ class Incident:
     start: int
     end: int  # at the cut-off or later, it is still going on
     account: str  # what was seen, to follow the name and the dates
-    is_alarm: bool  # it is sure, and going on or just over: someone should look
+    is_alarm: bool  # it is unusual, and going on or just over: someone should look
     margin: int = 0  # left out on each side as well, where the edges are not exact
     hides_conversions: bool = True
 

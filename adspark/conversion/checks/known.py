@@ -12,7 +12,7 @@ from adspark.conversion.checks.incidents import Incident
 from adspark.conversion.checks.search import Search
 
 _ALARM_LASTS = 3 * times.DAY  # after an incident has ended
-_WORTH_A_WORD = times.DAY  # of waiting for an upload
+_WORTH_A_WORD = 2 * times.DAY  # of waiting for an upload
 
 
 class Piece(NamedTuple):
@@ -84,7 +84,6 @@ def _pieces(incidents: list[Incident], as_of: int, window: int) -> list[Piece]:
 def judge(counts: Counts, config: Config) -> Verdict:
     """Raises where no choice of stretches would make the labels right."""
     checks, as_of = config.checks, counts.grid.end
-    clocks.require_times_of_day(counts, config)
     found = [_stated(stretch) for stretch in checks.broken if stretch.start < as_of and stretch.end > counts.grid.start]
     if config.conversions and checks.time_zones:
         found += clocks.zone_incidents(counts)

@@ -39,7 +39,7 @@ class Search:
         unmatched = counts.conversions[counts.conversions["status"] == "unmatched"]
         self._unmatched = {name: self._by_step(table) for name, table in unmatched.groupby("advertiser")}
         # Each large unit, and the whole log, is a chance of a false alarm. The monitor has the other half of the rate.
-        self._alarm_from = math.log(2 * (len(self._large) + 1) / config.monitor.false_alarm_rate) + 1
+        self._enough = math.log(2 * (len(self._large) + 1) / config.monitor.false_alarm_rate) + 1
 
     def incidents(self) -> list[Incident]:
         found = self._without_conversions()
@@ -48,7 +48,7 @@ class Search:
             self._units = {unit: own.without(each.first - 1, each.end + 1) for unit, own in self._units.items()}
         for unit in self._large if self._unit_name else []:
             unmatched = self._unmatched.get(unit) if self._unit_name == "advertiser" else None
-            own = shortfall.find(self._units[unit], self._expect, unmatched, self._grid.steps_a_day)
+            own = self._judge(unmatched).find(self._units[unit])
             found += [self._incident(unit, each) for each in own]
         return found
 
@@ -64,8 +64,11 @@ class Search:
         worth = np.divide(sum(due), at_one_rate, out=np.zeros(at_one_rate.shape), where=at_one_rate > 0)
         whole = replace(pooled, clicks=pooled.clicks * worth)
         unmatched = sum(self._unmatched.values(), np.zeros(self._grid.steps))
-        found = shortfall.find(whole, self._expect, unmatched, self._grid.steps_a_day)
+        found = self._judge(unmatched).find(whole)
         return [each for each in found if _is_common(each, parts, due)]
+
+    def _judge(self, unmatched: np.ndarray | None) -> shortfall.Judge:
+        return shortfall.Judge(self._expect, unmatched, self._grid.steps_a_day, self._enough)
 
     def _expect(self, learn_from: Cohorts, cohorts: Cohorts) -> np.ndarray:
         return self._prior.fitted_to(learn_from).expected(cohorts)
@@ -90,8 +93,9 @@ class Search:
             kind, account = "unmatched", f"{account} About as many more matched no click: check the user ids."
         elif is_silent and not self._has_conversions_before(unit, found.first):
             kind, account = "late start", f"{account} Its conversions start later than its clicks."
-        is_sure = bool(found.evidence >= self._alarm_from and not found.is_habit)
-        return Incident(unit, kind, grid.time(found.first), grid.time(found.end), account, is_sure, grid.step)
+        return Incident(
+            unit, kind, grid.time(found.first), grid.time(found.end), account, not found.is_habit, grid.step
+        )
 
     def _has_conversions_before(self, unit: str | None, step: int) -> bool:
         cohorts = self._units.values() if unit is None else [self._units[unit]]

@@ -18,7 +18,7 @@ from adspark.conversion.checks.labels import NEARLY, LabelCounts, opening_click
 from adspark.conversion.jobs.evaluate import require_known
 from adspark.conversion.logs import Logs
 from adspark.conversion.methods.fitter import Starts
-from adspark.conversion.outcomes import Outcomes
+from adspark.conversion.outcomes import Needs, Outcomes
 from adspark.engine.blocks import on_disk
 from adspark.engine.columns import BUCKETS, CAMPAIGN, DELAY, GAP_FROM, GAP_TO, KNOWN_FOR, STATUS, TIME, WEIGHT
 from adspark.engine.output import staged
@@ -69,7 +69,7 @@ def _measure(logs: Logs, chosen: dict[str, methods.Method], start: int, days: in
         whole = Period(min(outcomes.earliest(config, start), max(start - reach, 0)), as_of)
         read = logs.read(whole, stack)
         read = read._replace(events=stack.enter_context(on_disk(read.events)))
-        final = outcomes.of_events(read, config, outcomes.period(config, as_of, whole.start, end), as_of, stack)
+        final = outcomes.of_events(read, config, Needs.of(config, as_of, whole.start, end), as_of, stack)
         if final.kept_clicks(start, end).isEmpty():
             raise _unsupported("There are no clicks on the test days.", logs, chosen, days, as_of)
         first = _period(final.kept_clicks(start - reach, start))[0]
@@ -84,7 +84,7 @@ def _measure(logs: Logs, chosen: dict[str, methods.Method], start: int, days: in
         for morning in range(start, end, times.DAY):
             log.info("Test day %s", times.show(morning))
             with ExitStack() as day:
-                needed = outcomes.period(config, morning, max(morning - reach, 0))
+                needed = Needs.of(config, morning, max(morning - reach, 0))
                 known = outcomes.of_events(read, config, needed, morning, day).known_clicks(reach / times.DAY)
                 trained = _train(known, _with_hindsight(final, morning), config, chosen, morning, starts)
             for name, model in trained.items():

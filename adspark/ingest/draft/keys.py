@@ -19,6 +19,7 @@ _VALUES_TRIED = 2000  # of each column of the conversions
 _FEWEST_VALUES = 10
 _AMOUNT_LENGTH = 12  # a longer number with a dot is an id, as Google Analytics writes them
 _LEAST_DISTINCT = 0.25  # for each row, of an id: files may repeat a row four times
+_LEAST_SPREAD = 0.4  # of the matched clicks over time, against that of all clicks or of the conversions
 _SIGMAS = 2.5
 _NAMED_IS_GOOD_ENOUGH = 0.8  # of the best pair's reach
 _LEAST_FILLED = 0.8  # in the clicks, of the share in the conversions
@@ -93,20 +94,20 @@ def _nearest_clicks(
         return {}
     table = ours.sparkSession.createDataFrame(tried)
     delay = F.col("theirs_time") - F.col("ours_time")
-    first_click, last_click = ours.agg(F.min("ours_time"), F.max("ours_time")).collect()[0]
+    extent = F.min("ours_time"), F.max("ours_time"), F.stddev_pop("ours_time")
+    first_click, last_click, spread = ours.agg(*extent).collect()[0]
     matches = ours.join(F.broadcast(table), "value", "inner").groupBy("ours", "theirs", "value")
     nearest = matches.agg(
         F.min_by(delay, F.abs(delay)).alias("delay"), F.count("*").alias("clicks"), F.min("theirs_time").alias("at")
     )
     # Once the clicks have ended, every click is earlier, and on one date every common value has a click.
-    is_telling = (F.col("clicks") <= _FEWEST_VALUES) | (
-        F.col("at").between(first_click, last_click) & (F.col("delay") != 0)
-    )
-    sums = (
-        nearest.where(is_telling)
-        .groupBy("ours", "theirs")
-        .agg(F.count_if(F.col("delay") >= 0), F.count_if(F.col("delay") < 0))
-    )
+    is_within = F.col("at").between(first_click, last_click) & (F.col("delay") != 0)
+    telling = nearest.where((F.col("clicks") <= _FEWEST_VALUES) | is_within).groupBy("ours", "theirs")
+    # A row's number matches any small number, and always in the first rows of the log.
+    their_spread = F.least(F.stddev_pop("at"), F.lit(spread))
+    is_spread = F.stddev_pop(F.col("at") - F.col("delay")) >= _LEAST_SPREAD * their_spread
+    sums = telling.agg(F.count_if(F.col("delay") >= 0), F.count_if(F.col("delay") < 0), is_spread.alias("is_spread"))
+    sums = sums.where("is_spread")
     sizes = tried["theirs"].value_counts()
     return {(row[0], row[1]): (row[2], row[3], sizes[row[1]]) for row in sums.collect()}
 

@@ -1,0 +1,70 @@
+"""A second night through `nightly` and the store, against the five jobs that release 0.2.0 ran for it."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+
+from adspark.simulate.conversion_world import World
+from adspark.simulate.conversions import config_text
+from benchmarks.harness import DATA, command, release, show
+
+DAYS, FIRST, SECOND = 60, "2025-03-01", "2025-03-02"
+FOLDER = DATA / "night"
+
+
+def second_night() -> None:
+    command("simulate", "conversions", "--days", DAYS, "--out", FOLDER / "simulated")
+    old = _five_jobs(_logs("five-jobs", copies=1, store=False))
+    new, with_old = (_nightly(_logs(f"nightly-{copies}", copies, store=True)) for copies in (1, 10))
+    show("ratios", {"nightly / five jobs": new / old, "ten times the partitions / once": with_old / new})
+
+
+def _logs(name: str, copies: int, store: bool) -> Path:
+    """A folder for each day, up to the first night. Older ones repeat the same 60 days, with other ids."""
+    folder = FOLDER / name
+    shutil.rmtree(folder, ignore_errors=True)
+    for side, key in [("clicks", "click_id"), ("conversions", "conversion_id")]:
+        log = pd.read_parquet(FOLDER / "simulated" / side)
+        earlier = (
+            log.assign(
+                time=log["time"] - pd.Timedelta(days=DAYS * k),
+                user_id=log["user_id"] + "'" * k,
+                **{key: log[key] - k * 10**9},
+            )
+            for k in range(copies)
+        )
+        for k, copy in enumerate(earlier):
+            for day, rows in copy[copy["time"] < SECOND].groupby(copy["time"].dt.date):
+                place = folder / ("tonight" if str(day) == FIRST else "") / side / f"day={day}"
+                place.mkdir(parents=True, exist_ok=True)
+                rows.to_parquet(place / f"{k}.parquet", index=False)
+    (folder / "config.toml").write_text(config_text(World()) + '\n[store]\npath = "store"\n' * store)
+    return folder
+
+
+def _tonights_files_arrive(folder: Path) -> None:
+    shutil.copytree(folder / "tonight", folder, dirs_exist_ok=True)
+
+
+def _five_jobs(folder: Path) -> float:
+    config, registry, code = ["--config", folder / "config.toml"], folder / "registry", release("7e54472")
+    command("train", *config, "--as-of", FIRST, "--out", folder / "first", code=code)
+    command("publish", "--model", folder / "first", "--registry", registry, "--force", code=code)
+    _tonights_files_arrive(folder)
+    night = [*config, "--as-of", SECOND]
+    jobs = [
+        ["attribute", *night, "--out", folder / "attributed"],
+        ["train", *night, "--warm-start", registry, "--out", folder / "model"],
+        ["publish", *config, "--model", folder / "model", "--registry", registry],
+        ["forecast", *night, "--model", folder / "model", "--out", folder / "forecast"],
+        ["monitor", *night, "--model", registry, "--out", folder / "monitor"],
+    ]
+    return sum(command(*job, code=code)["wall_s"] for job in jobs)
+
+
+def _nightly(folder: Path) -> float:
+    night = ["nightly", "--config", folder / "config.toml", "--registry", folder / "registry", "--out", folder / "out"]
+    command(*night, "--as-of", FIRST)
+    _tonights_files_arrive(folder)
+    return command(*night, "--as-of", SECOND)["wall_s"]
