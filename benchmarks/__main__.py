@@ -1,4 +1,4 @@
-"""python -m benchmarks [NAME…]: runs the benchmarks named, or all. Everything that they read is simulated."""
+"""python -m benchmarks [NAME…]: runs the benchmarks named, or all. Only `real-logs` reads real data."""
 
 import importlib
 import os
@@ -12,6 +12,7 @@ BENCHMARKS = {
     "incidents": "incidents:faults",
     "changes": "incidents:changes",
     "healthy": "incidents:healthy",
+    "real-logs": "real_logs:guards",
     "policies": "policies:studies",
     "passes": "fitting:against_peers",
     "convergence": "accuracy:convergence",

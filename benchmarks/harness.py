@@ -56,7 +56,8 @@ def release(commit: str) -> Path:
     folder = DATA / commit
     if not folder.exists():
         archive = subprocess.check_output(["git", "archive", commit, "adspark"])
-        tarfile.open(fileobj=io.BytesIO(archive)).extractall(folder, filter="data")
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
     return folder
 
 

@@ -1,6 +1,6 @@
 """Incidents and healthy nights, replayed one night after another. Every world is simulated."""
 
-from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from benchmarks.nights import Events, Night, Replay
 DAY = 62  # on which the incidents begin
 NIGHTS = 12
 LEAST_A_DAY = 5  # conversions
+BYSTANDERS = "(the other advertisers)"
 
 
 class Case(NamedTuple):
@@ -66,9 +67,10 @@ def conversions_a_day(events: Events) -> pd.Series:
     return clicks.groupby("advertiser")["delay"].count().sort_values(ascending=False) / days
 
 
-def bids(events: Events, night: Night) -> pd.Series:
-    """The live model's mean prediction on each advertiser's clicks of the next day."""
+def bids(events: Events, night: Night, campaigns: pd.Series | None = None) -> pd.Series:
+    """The live model's mean prediction on each advertiser's clicks of the next day, in these campaigns or in all."""
     clicks = events.clicks[events.clicks["time"].between(instant(night.day), instant(night.day + 1))]
+    clicks = clicks if campaigns is None else clicks[clicks["campaign"].isin(campaigns)]
     assert night.live is not None, night.objections
     return pd.Series(night.live.score(events.buckets[clicks.index])).groupby(clicks["advertiser"].to_numpy()).mean()
 
@@ -83,43 +85,65 @@ def nights_to_name(nights: list[Night], advertiser: int | None) -> float:
     return next((k for k, night in enumerate(nights) if any(a.startswith(subjects) for a in night.alarms)), np.inf)
 
 
+class Result(NamedTuple):
+    conversions_a_day: float
+    worst: float  # how far the bid was, on the worst night, from that without the incident
+    worst_in_old_campaigns: float  # those that ran before it. Nothing can be learned of a new one during an outage.
+    nights_to_name: float
+    refused: int
+
+
 def faults() -> None:
     """In each world, many advertisers have an incident at once. The whole log's are replayed one by one."""
-    found = defaultdict(list)
+    found: dict[str, list[Result]] = {name: [] for name in (*OF_ONE, *OF_ALL, BYSTANDERS)}
     for world, window in WORLDS:
-        section = {"attribution": {"window_days": window}}
-        healthy = Events.of(world, **section)
-        usual = pd.DataFrame([bids(healthy, night) for night in replayed(healthy)])
-        sizes = conversions_a_day(healthy)
-        large = np.random.default_rng(world.seed).permutation(sizes.index[sizes >= LEAST_A_DAY][1:])
-        struck = dict(zip(large, [*OF_ONE, *OF_ONE], strict=False))
-        runs = [(struck, True), *(({None: name}, False) for name in OF_ALL)]
-        for names, has_received in runs:
-            cases = {advertiser: (OF_ONE | OF_ALL)[name] for advertiser, name in names.items()}
-            injected = [Incident(case.kind, advertiser, *case[1:3]) for advertiser, case in cases.items()]
-            nights = replayed(Events.of(world, injected, has_received, **section), NIGHTS if has_received else 7)
-            off = (pd.DataFrame([bids(healthy, night) for night in nights]) / usual[: len(nights)] - 1).abs().max()
-            refused = sum(bool(night.objections) for night in nights)
-            for advertiser, name in names.items():
-                own = off[large].max() if advertiser is None else off[advertiser]
-                named = nights_to_name(nights, advertiser) if cases[advertiser].is_outage else np.nan
-                found[name].append((sizes.get(advertiser, sizes.sum()), own, named, refused))
-            if has_received:
-                others = sizes.index[sizes >= LEAST_A_DAY].difference(list(names))
-                found["(the other advertisers)"] += [(sizes[other], off[other], np.nan, refused) for other in others]
-    table = {}
-    for name, rows in found.items():
-        size, off, named, refused = np.array(rows).T
-        table[name] = {
-            "cases": len(rows),
-            "a day": f"{size.min():.0f}–{size.max():.0f}",
-            "worst night: median": f"{np.median(off):.0%}",
-            "highest": f"{off.max():.0%}",
-            "within 15%": int((off <= 0.15).sum()),
-            "nights to name": "" if np.isnan(named).all() else " ".join(f"{k:g}" for k in np.sort(named)),
-            "refused": int(refused.max()),
-        }
-    print(pd.DataFrame(table).T.to_string())
+        for name, result in _replay_world(world, {"window_days": window}):
+            found[name].append(result)
+    print(pd.DataFrame({name: _summary(results) for name, results in found.items()}).T.to_string())
+
+
+def _replay_world(world: World, attribution: dict[str, int]) -> Iterator[tuple[str, Result]]:
+    healthy = Events.of(world, attribution=attribution)
+    usual_nights, sizes = replayed(healthy), conversions_a_day(healthy)
+    old_campaigns = healthy.clicks["campaign"][healthy.clicks["time"] < instant(DAY - 3)].drop_duplicates()
+    large = sizes.index[sizes >= LEAST_A_DAY]
+
+    def results(nights: list[Night], subjects: dict[int, str]) -> Iterator[tuple[str, Result]]:
+        worst = []
+        for campaigns in (None, old_campaigns):
+            own, usual = (pd.DataFrame([bids(healthy, n, campaigns) for n in run]) for run in (nights, usual_nights))
+            worst.append((own / usual - 1).abs().max().reindex(large))
+        refused = sum(bool(night.objections) for night in nights)
+        for advertiser, name in subjects.items():
+            is_outage = name != BYSTANDERS and (OF_ONE | OF_ALL)[name].is_outage
+            named = nights_to_name(nights, None if name in OF_ALL else advertiser) if is_outage else np.nan
+            yield name, Result(sizes[advertiser], worst[0][advertiser], worst[1][advertiser], named, refused)
+
+    shuffled = np.random.default_rng(world.seed).permutation(large)
+    struck = dict(zip(shuffled, [*OF_ONE, *OF_ONE], strict=False))
+    injected = [Incident(OF_ONE[name].kind, advertiser, *OF_ONE[name][1:3]) for advertiser, name in struck.items()]
+    nights = replayed(Events.of(world, injected, attribution=attribution))
+    yield from results(nights, dict.fromkeys(large, BYSTANDERS) | struck)
+    for name, case in OF_ALL.items():
+        events = Events.of(world, [Incident(case.kind, None, *case[1:3])], has_received=False, attribution=attribution)
+        yield from results(replayed(events, 7), dict.fromkeys(large, name))
+
+
+def _summary(results: list[Result]) -> dict[str, object]:
+    size, worst, in_old, named, refused = np.array(results).T
+    in_old = in_old[~np.isnan(in_old)]
+    return {
+        "cases": len(results),
+        "a day": f"{size.min():.0f}–{size.max():.0f}",
+        "median": f"{np.median(worst):.0%}",
+        "highest": f"{worst.max():.0%}",
+        "within 15%": int((worst <= 0.15).sum()),
+        "old: highest": f"{in_old.max():.0%}",
+        "old: within": f"{(in_old <= 0.15).sum()}/{len(in_old)}",
+        "named in 3": "" if np.isnan(named).all() else int((named <= 3).sum()),
+        "nights to name": "" if np.isnan(named).all() else " ".join(f"{k:g}" for k in np.unique(named)),
+        "refused": int(refused.max()),
+    }
 
 
 def changes() -> None:

@@ -13,7 +13,7 @@ from adspark.conversion.checks import gate as rule
 from adspark.conversion.checks.feature_drift import Drift
 from adspark.conversion.checks.gate import Judgement
 from adspark.conversion.outcomes import Outcomes
-from adspark.engine.columns import BUCKETS, DELAY, GAP_FROM, KNOWN_FOR, OTHER_BUCKETS, WEIGHT
+from adspark.engine.columns import BUCKETS, DELAY, GAP_FROM, GAP_TO, KNOWN_FOR, OTHER_BUCKETS, WEIGHT
 from adspark.engine.scoring import collected, with_scores
 from adspark.maths.dataset import Block
 from adspark.maths.trainer import FAR_FROM_CONVERGED
@@ -22,6 +22,7 @@ from adspark.serving.conversion import ConversionModel
 log = logging.getLogger(__name__)
 
 Pair = tuple[ConversionModel, ConversionModel]
+_INPUTS = (BUCKETS, OTHER_BUCKETS, KNOWN_FOR, GAP_FROM, GAP_TO, DELAY, WEIGHT)
 
 
 def without_logs(config: Config, model: ConversionModel, current: ConversionModel | None) -> list[str]:
@@ -43,7 +44,7 @@ def judge(
         return Judgement({}, drifted)
     config, step = outcomes.config, outcomes.counts.grid.step
     clicks = outcomes.known_clicks(config.history_days)
-    inputs = [name for name in (BUCKETS, OTHER_BUCKETS, KNOWN_FOR, GAP_FROM, DELAY, WEIGHT) if name in clicks.columns]
+    inputs = [name for name in _INPUTS if name in clicks.columns]
     scored = with_scores(clicks.select(*inputs), inputs, terms, rule.SUMS, (model, current))
     by_age = scored.groupBy(F.floor((F.col(KNOWN_FOR) - 1) / step).alias("age"))
     sums = collected(by_age.agg(*(F.sum(name).alias(name) for name in rule.SUMS))).set_index("age")
@@ -57,10 +58,10 @@ def judge(
 def terms(clicks: Block, pair: Pair) -> Block:
     """Each click's share of the SUMS. A model without a delay borrows the other's, or else a constant share."""
     hashed, weight = (clicks[BUCKETS], clicks.get(OTHER_BUCKETS, clicks[BUCKETS])), clicks[WEIGHT]
-    seen = clicks[DELAY] < clicks[GAP_FROM]
+    seen = clicks[DELAY] < clicks[KNOWN_FOR]
     new, current = (model.score(buckets) for model, buckets in zip(pair, hashed, strict=True))
     shares: list[Any] = [
-        models.converted_by(model, buckets)(clicks[GAP_FROM] / times.DAY) / np.maximum(p, 1e-12)
+        _chance_of_being_seen(model, buckets, clicks) / np.maximum(p, 1e-12)
         for model, buckets, p in zip(pair, hashed, (new, current), strict=True)
         if models.loss_of(model).family.models_delay
     ]
@@ -81,3 +82,10 @@ def terms(clicks: Block, pair: Pair) -> Block:
         "current_loss": current_loss,
         "gain_squared": (new_loss - current_loss) ** 2,
     }
+
+
+def _chance_of_being_seen(model: ConversionModel, buckets: np.ndarray, clicks: Block) -> np.ndarray:
+    """Before a click's gap or after it: the models are judged on all that the new one learned from."""
+    converted_by = models.converted_by(model, buckets)
+    before, reopened, now = (converted_by(clicks[name] / times.DAY) for name in (GAP_FROM, GAP_TO, KNOWN_FOR))
+    return before + now - reopened

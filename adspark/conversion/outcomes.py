@@ -18,7 +18,6 @@ from adspark.conversion.checks.counts import Counts, Grid
 from adspark.conversion.checks.known import Piece, Verdict
 from adspark.conversion.counting import Statuses
 from adspark.conversion.logs import Logs, Read
-from adspark.engine import columns
 from adspark.engine.blocks import on_disk
 from adspark.engine.columns import (
     CONTENT,
@@ -169,9 +168,7 @@ def of_events(read: Read, config: Config, needs: Needs, cut_off: int, cleanup: E
 
 
 def attributed(events: DataFrame, config: Config, start: int, cut_off: int, recent_from: int) -> DataFrame:
-    events = screening.screened(events, config, cut_off, recent_from)
-    if start:  # what is older was read only for its ids
-        events = columns.filter_here(events, F.coalesce(F.col(TIME) >= start, F.lit(True)))
+    events = screening.screened(events, config, cut_off, start, recent_from)
     events = attribution.attribute(events.withColumn(WINDOW, F.lit(times.span(config.window_days))))
     identity = [TIME, ID, USER] if config.conversions else [TIME, ID]  # a joined log's users are made up
     return events.withColumn(CONTENT, F.xxhash64(CONTENT, *identity)).drop(USER, ID)

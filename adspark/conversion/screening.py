@@ -17,15 +17,19 @@ _KEY = (SIDE, ADVERTISER, ID)  # each advertiser numbers its own orders, so an i
 _OWNERS = f"{PREFIX}owners"
 
 
-def screened(events: DataFrame, config: Config, as_of: int, recent_from: int) -> DataFrame:
-    """Whether a user id is shared is decided on the clicks from `recent_from` on, which every job reads."""
+def screened(events: DataFrame, config: Config, as_of: int, start: int, recent_from: int) -> DataFrame:
+    """The events from `start` on. Older ones were read only for their ids.
+
+    Whether a user id is shared is decided on the clicks from `recent_from` on, which every job reads.
+    """
+    is_wanted = F.coalesce(F.col(TIME) >= start, F.lit(True)) if start else F.lit(True)
     status = F.when(F.col(SEEN) >= as_of, "after_as_of").when(F.col(PROBLEM).isNotNull(), "invalid")
     events = events.withColumn(STATUS, status)
     is_anonymous = F.col(USER).isNull()
     if config.conversions:
-        is_anonymous |= _has_shared_user(events, recent_from)
+        is_anonymous |= _has_shared_user(events.where(is_wanted), recent_from)
     events = events.withColumn(STATUS, F.coalesce(STATUS, F.when(is_anonymous, "anonymous")))
-    return with_duplicates(events, config)
+    return with_duplicates(events, config).where(is_wanted)
 
 
 def _has_shared_user(events: DataFrame, recent_from: int) -> Column:

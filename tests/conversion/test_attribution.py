@@ -60,7 +60,7 @@ def test_attribution_equals_a_brute_force_loop(spark, logs_drawn, partitions):
     events = [(*e, number) for number, e in enumerate(flat)]
     frame = spark.createDataFrame(events, SCHEMA).withColumns({name: F.col(name) * times.DAY for name in (TIME, SEEN)})
     frame = frame.withColumn(PROBLEM, F.lit(None).cast("string")).repartition(partitions)
-    frame = screening.screened(frame, api.config(**TWO_LOGS), AS_OF * times.DAY, 0)
+    frame = screening.screened(frame, api.config(**TWO_LOGS), AS_OF * times.DAY, 0, 0)
     found = (
         attribution.attribute(frame.withColumn(WINDOW, F.lit(WINDOW_DAYS * times.DAY)))
         .select(CONTENT, STATUS, DELAY)

@@ -38,6 +38,7 @@ def first_mornings_models(spark, config_path, out, monkeypatch):
     return models
 
 
+@pytest.mark.slow
 def test_rewriting_the_future_changes_only_the_oracle(spark, logs, tmp_path, monkeypatch):
     def other_clicks(frame):
         return frame.assign(device=frame.device.where(frame.time < MORNING, "new"))
@@ -58,6 +59,7 @@ def test_rewriting_the_future_changes_only_the_oracle(spark, logs, tmp_path, mon
         assert change > 0.02 if name == "oracle" else change < 1e-5, name
 
 
+@pytest.mark.slow
 def test_the_papers_protocol_gives_its_table_and_a_report(cli, logs, tmp_path):
     config = copy_logs(logs, tmp_path)
     config.write_text(
@@ -85,6 +87,7 @@ def test_the_papers_protocol_gives_its_table_and_a_report(cli, logs, tmp_path):
 @pytest.mark.parametrize(
     ("start", "reason"), [("2025-01-20", "shifted has too little history"), ("2025-02-19", "may still convert")]
 )
+@pytest.mark.slow
 def test_a_backtest_that_cannot_run_names_dates_that_can(cli, logs, tmp_path, start, reason):
     period = ["--from", start, "--days", "2", "--as-of", "2025-03-20"]
     message = cli("backtest", "--config", logs / "config.toml", *period, "--out", tmp_path, status=2).err

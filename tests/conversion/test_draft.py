@@ -62,7 +62,7 @@ def drafted(cli, folder, *flags, status=0, **logs):
 def test_ids_are_chosen_by_their_values(cli, tmp_path):
     def dressed(frame, names, has_login):
         number = frame.user.str[1:].astype(int)
-        columns = {"id": np.arange(len(frame)), "user_id": ("login" + frame.user).where(has_login(number))}
+        columns = {"id": np.arange(len(frame)) + 1, "user_id": ("login" + frame.user).where(has_login(number))}
         return frame.assign(**columns, item=(number * 7 + len(frame)) % 23).rename(columns=names)
 
     clicks = dressed(CLICKS, {"user": "x"}, lambda number: (number % 5 == 0) | (number % 7 == 0))

@@ -21,6 +21,7 @@ def truth(logs):
     return pd.read_parquet(logs / "clicks").merge(pd.read_parquet(logs / "truth"), on="click_id")
 
 
+@pytest.mark.slow
 def test_attribution_finds_the_simulators_truth(cli, logs, truth, tmp_path):
     cli("attribute", "--config", logs / "config.toml", "--as-of", "2025-04-01", "--out", tmp_path)
     found = pd.read_parquet(tmp_path / "clicks").set_index("click_id").delay_days[truth.click_id]
@@ -30,6 +31,7 @@ def test_attribution_finds_the_simulators_truth(cli, logs, truth, tmp_path):
     assert min(counts[status] for status in ("repeat", "too_late", "unmatched")) > 50
 
 
+@pytest.mark.slow
 def test_the_model_ignores_the_future_and_the_order_of_rows(cli, logs, model, truth, tmp_path):
     def past(frame):
         return frame[frame.time < CUT_OFF].sample(frac=1, random_state=0)
@@ -64,6 +66,7 @@ def test_predict_gives_the_scorers_probability_and_the_ecpm(cli, logs, model, tm
     np.testing.assert_allclose(found.ecpm, 1000 * found.cpa * 0.01 * found.p_conversion)
 
 
+@pytest.mark.slow
 def test_evaluate_measures_matured_clicks_and_keeps_names_as_text(cli, logs, model, truth, tmp_path):
     config = copy_logs(logs, tmp_path, lambda frame: frame.assign(name=np.where(frame.device == "tv", "=1+1", SCRIPT)))
     config.write_text(config.read_text().replace('campaign = "campaign_id"', 'campaign = "name"'))
@@ -89,6 +92,7 @@ def test_evaluate_refuses_trained_or_open_clicks(cli, logs, model, tmp_path, sta
     assert "clicks from 2025-02-15 to 2025-02-18 can be judged" in message
 
 
+@pytest.mark.slow
 def test_forecast_brackets_what_then_happened(cli, logs, model, truth, tmp_path):
     cli("forecast", "--config", logs / "config.toml", "--model", model, "--as-of", "2025-02-15", "--out", tmp_path)
     summary, cells = read_json(tmp_path / "summary.json"), pd.read_parquet(tmp_path / "forecast")
@@ -118,6 +122,7 @@ def test_clicks_whose_window_has_a_hole_are_not_judged(spark, model):
         api.evaluate(clicks, conversions, config, untrained, "1970-02-10", "1970-02-15", "1970-03-20")
 
 
+@pytest.mark.slow
 def test_the_monitor_passes_healthy_logs_and_catches_a_corrupted_feature(cli, logs, model, tmp_path):
     arguments = ["--model", model, "--as-of", "2025-02-16", "--out", tmp_path / "m"]
     assert "No alarm" in cli("monitor", "--config", logs / "config.toml", *arguments).out
@@ -191,16 +196,12 @@ def test_ids_are_each_advertisers_own_and_zero_is_no_id(spark):
 
 
 def test_conversions_with_dates_alone_are_refused_until_declared(spark):
-    frame, clicks = joined(spark, 1003, "id % 10 = 1")
+    frame, clicks = joined(spark, 1003, "id % 10 = 1 and id > 30")  # 1970-01-01 itself stands for no conversion
     frame = frame.selectExpr("at", "date(timestamp_seconds(bought_at)) as bought_at")
     with pytest.raises(InputError, match=r"clicks\.end_of_day"):
         api.attribute(frame, None, api.config(clicks=clicks), "1970-02-10")
-    assert (
-        api.attribute(frame, None, api.config(clicks=clicks | {"end_of_day": True}), "1970-02-10")
-        .where("converted")
-        .count()
-        == 101
-    )
+    declared = api.attribute(frame, None, api.config(clicks=clicks | {"end_of_day": True}), "1970-02-10")
+    assert declared.where("converted").count() == 98
 
 
 def two_logs(spark, wait, days=40):
@@ -259,6 +260,7 @@ def test_nested_and_dotted_columns_pass_through_predict(spark, logs, model):
 
 
 @pytest.mark.parametrize(("as_of", "period"), [("2026-01-01", "week"), ("2025-02-22", "last day")])
+@pytest.mark.slow
 def test_a_monitor_with_nothing_to_check_says_so(cli, logs, model, tmp_path, as_of, period):
     arguments = ["--config", logs / "config.toml", "--model", model, "--as-of", as_of, "--out", tmp_path]
     assert f"no clicks in the {period}" in cli("monitor", *arguments, status=3).err

@@ -30,6 +30,7 @@ def examples(real_data, tmp_path):
         ("talkingdata", "2017-11-08", "2017-11-08T15:00", "2017-11-09T16:00", 80),
     ],
 )
+@pytest.mark.slow
 def test_the_main_job(cli, examples, name, cut_off, end, as_of, attributed):
     config, period = ["--config", examples / f"{name}.toml"], ["--from", cut_off, "--to", end]
     cli("attribute", *config, "--as-of", cut_off, "--out", examples / "a")
@@ -67,6 +68,7 @@ def test_olists_rates_match_an_independent_implementation(spark, examples, cut_o
         assert fitted.predict({}) == pytest.approx(rate, abs=margin), method
 
 
+@pytest.mark.slow
 def test_init_drafts_olists_config_and_the_backtest_names_sound_dates(cli, examples):
     leads, deals = (next((examples / "olist").glob(f"*{word}*")) for word in ("leads", "deals"))
     config = examples / "drafted.toml"

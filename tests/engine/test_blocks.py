@@ -19,7 +19,7 @@ def objective_at(examples):
         return problem.objective(point)
 
 
-@pytest.mark.parametrize("partitions", [1, 4, 64])
+@pytest.mark.parametrize("partitions", [1, 4, pytest.param(64, marks=pytest.mark.slow)])
 def test_the_distributed_gradient_equals_the_local_one(spark, partitions):
     """With 100 rows in 64 partitions, some are empty."""
     random = np.random.default_rng(0)

@@ -37,6 +37,7 @@ def lines_of(world, count):
     return [line for line in lines if int(line.split()[0]) < count]
 
 
+@pytest.mark.slow
 def test_a_table_in_any_order_trains_the_same_model(cli, spark, world, tmp_path):
     placements.run(spark, World(sets=20_000), str(tmp_path / "table"), as_table=True)
     pd.read_parquet(tmp_path / "table/log").sort_values("clicked").replace(
@@ -69,6 +70,7 @@ def test_a_config_that_only_names_a_log_keeps_the_models_columns(spark, world, t
     assert Log.read(spark, config, None, model).rows.first()[WEIGHT] == 10
 
 
+@pytest.mark.slow
 def test_resuming_a_saved_model_equals_training_on(cli, world, tmp_path):
     (tmp_path / "one.toml").write_text(QUICK.replace("passes = 2", "passes = 1"))
     log = ["--input", world / "text/log"]
@@ -115,6 +117,7 @@ def test_the_policy_beats_the_logging_one_and_its_estimate_covers_the_truth(cli,
     assert "drawn: 1" in in_browser(tmp_path / "e/report.html")
 
 
+@pytest.mark.slow
 def test_tuning_mends_a_timid_policy_and_the_gate_refuses_that_policy(cli, world, tmp_path):
     model, log = load(world / "model"), ["--input", world / "text/log"]
     api.save(replace(model, policy=Policy(0.0, 0.0, 0.0)), str(tmp_path / "uniform"))

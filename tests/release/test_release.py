@@ -21,6 +21,7 @@ def altered(model, folder, as_of="2025-02-15", shift=0.0, factor=1.0, **fit):
     return folder
 
 
+@pytest.mark.slow
 def test_publish_gate_and_rollback(cli, logs, model, tmp_path):
     registry = tmp_path / "registry"
 
