@@ -18,6 +18,7 @@ DAY = 62  # on which the incidents begin
 NIGHTS = 12
 LEAST_A_DAY = 5  # conversions
 BYSTANDERS = "(the other advertisers)"
+FROZEN = "(no incident, and the model of the first night kept)"  # what a perfect hold would give
 
 
 class Case(NamedTuple):
@@ -95,7 +96,7 @@ class Result(NamedTuple):
 
 def faults() -> None:
     """In each world, many advertisers have an incident at once. The whole log's are replayed one by one."""
-    found: dict[str, list[Result]] = {name: [] for name in (*OF_ONE, *OF_ALL, BYSTANDERS)}
+    found: dict[str, list[Result]] = {name: [] for name in (*OF_ONE, *OF_ALL, BYSTANDERS, FROZEN)}
     for world, window in WORLDS:
         for name, result in _replay_world(world, {"window_days": window}):
             found[name].append(result)
@@ -115,10 +116,12 @@ def _replay_world(world: World, attribution: dict[str, int]) -> Iterator[tuple[s
             worst.append((own / usual - 1).abs().max().reindex(large))
         refused = sum(bool(night.objections) for night in nights)
         for advertiser, name in subjects.items():
-            is_outage = name != BYSTANDERS and (OF_ONE | OF_ALL)[name].is_outage
+            is_outage = name not in (BYSTANDERS, FROZEN) and (OF_ONE | OF_ALL)[name].is_outage
             named = nights_to_name(nights, None if name in OF_ALL else advertiser) if is_outage else np.nan
             yield name, Result(sizes[advertiser], worst[0][advertiser], worst[1][advertiser], named, refused)
 
+    frozen = [night._replace(live=usual_nights[0].live) for night in usual_nights]
+    yield from results(frozen, dict.fromkeys(large, FROZEN))
     shuffled = np.random.default_rng(world.seed).permutation(large)
     struck = dict(zip(shuffled, [*OF_ONE, *OF_ONE], strict=False))
     injected = [Incident(OF_ONE[name].kind, advertiser, *OF_ONE[name][1:3]) for advertiser, name in struck.items()]

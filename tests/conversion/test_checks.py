@@ -7,7 +7,7 @@ import pytest
 from adspark import api, times
 from adspark.config import base
 from adspark.config.conversion import Config, Gate
-from adspark.conversion import outcomes
+from adspark.conversion import gate, outcomes
 from adspark.conversion.checks import feature_drift, invalid, known, shared_ids
 from adspark.conversion.checks import gate as gate_rule
 from adspark.conversion.checks import monitor as monitor_rule
@@ -15,6 +15,7 @@ from adspark.conversion.checks.incidents import Incident
 from adspark.conversion.checks.known import Verdict
 from adspark.conversion.checks.labels import LabelCounts
 from adspark.conversion.logs import Logs
+from adspark.conversion.methods.fitter import select
 from adspark.engine.columns import DELAY, GAP_FROM, GAP_TO, KNOWN_FOR, TIME
 from adspark.errors import InputError
 from adspark.ingest.inventory import UNDATED, FileCounts
@@ -222,6 +223,19 @@ def test_the_gate_weighs_a_shift_against_the_conversions():
     assert not judged(0.03, current=0.027, new=0.033, clicks_a_day=100)  # noise
     assert "don't support that (gate.max_mean_shift)" in judged(0.1, current=0.1, new=0.12, clicks_a_day=1000)[0]
     assert len(judged(0.1, current=0.1, new=0.05, clicks_a_day=1000)) == 3
+
+
+def test_the_gate_expects_the_conversions_on_both_sides_of_a_gap():
+    clicks, orders = world()
+    logs = events(clicks, orders.query("not 40 < day < 46"))
+    night = Replay(logs).night(60)
+    rows = nights.known_clicks(logs.attributed(AS_OF)[0], logs.buckets, night.verdict, logs.config)
+    rows = select(rows, (rows[GAP_FROM] < times.DAY) & (rows[GAP_TO] > rows[GAP_FROM]))
+    sums = pd.DataFrame(gate.terms(rows, (night.live, night.live))).sum()
+    assert sums["seen"] == np.isfinite(rows[DELAY]).sum() > (rows[DELAY] < rows[GAP_FROM]).sum()
+    seen_share = sums["seen"] / sums["weight"]
+    entropy = -seen_share * np.log(seen_share) - (1 - seen_share) * np.log(1 - seen_share)
+    assert sums["new_loss"] / sums["weight"] == pytest.approx(entropy, rel=0.03)
 
 
 def test_a_strong_launch_is_live_at_once_and_raises_no_alarm():

@@ -12,6 +12,7 @@ from adspark.conversion import outcomes, training
 from adspark.conversion.checks.labels import LabelCounts
 from adspark.conversion.logs import Logs
 from adspark.maths.dataset import LocalDataset
+from benchmarks import real_logs
 from tests.helpers import ROOT, read_json
 
 
@@ -83,3 +84,11 @@ def test_init_drafts_olists_config_and_the_backtest_names_sound_dates(cli, examp
         "mql_id",
     )
     assert set(drafted.features.definition.fields) == {"origin", "landing_page_id"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", real_logs.LOGS)
+def test_no_night_on_a_real_log_is_stopped(real_data, name):
+    nights = real_logs.nights_of(real_data, name)
+    assert [night.objections for night in nights if night.objections] == []
+    assert sum(bool(night.alarms) for night in nights) <= 5  # Christmas and Easter are silences

@@ -1,7 +1,7 @@
 """The scorer and the model format. No JVM starts here.
 
-The models in stored/ were saved in format 1, from simulated logs. They are never rewritten: every release must open
-them, and give these predictions.
+The models in stored/ are from simulated logs, in format 1 unless their name says otherwise. They are never rewritten:
+every release must open them, and give these predictions.
 """
 
 import json

@@ -115,7 +115,10 @@ class StoredLog:
 
     def _write(self, frame: DataFrame, name: str) -> dict[int, str]:
         target = self.folder / name
-        frame.withColumn(_DAY, inventory.day()).hint("rebalance", _DAY).write.partitionBy(_DAY).parquet(target.uri)
+        # As SQL, because Spark 3.5's DataFrame.hint takes no column.
+        by_day = f"select /*+ rebalance({_DAY}) */ * from {{events}}"
+        events = frame.sparkSession.sql(by_day, events=frame.withColumn(_DAY, inventory.day()))
+        events.write.partitionBy(_DAY).parquet(target.uri)
         written = (entry.name for entry in target.iterdir() if entry.name.startswith(f"{_DAY}="))
         return {int(folder.partition("=")[2]): f"{name}/{folder}" for folder in written}
 
