@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import re
@@ -16,6 +17,7 @@ from adspark.config.conversion import Config
 from adspark.conversion import outcomes
 from adspark.conversion.logs import Logs
 from adspark.engine.columns import DELAY, TIME
+from adspark.engine.location import Location
 from adspark.ingest.source import Source, Wanted
 
 ROOT = Path(__file__).parent.parent
@@ -88,3 +90,29 @@ def labels(spark, config, as_of, start=None):
 
 def counted(found):
     return len(found), sum(delay >= 0 for _, delay in found)
+
+
+class Killed(BaseException):
+    pass
+
+
+def survives(job, allowed, operations):
+    """Runs the job, and kills it once it has made `allowed` calls of these methods of Location."""
+    left = itertools.count(allowed, -1)
+
+    def mortal(operation):
+        def call(*arguments):
+            if next(left) <= 0:
+                raise Killed
+            return operation(*arguments)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in operations:
+            patch.setattr(Location, name, mortal(getattr(Location, name)))
+        try:
+            job()
+        except Killed:
+            return False
+    return True

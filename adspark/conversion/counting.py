@@ -14,6 +14,7 @@ from adspark.conversion.attribution import STATUSES
 from adspark.conversion.checks import counts as limits
 from adspark.conversion.checks import invalid
 from adspark.conversion.checks.counts import Counts, Grid
+from adspark.engine import columns
 from adspark.engine.columns import (
     ADVERTISER,
     CAMPAIGN,
@@ -66,7 +67,7 @@ def statuses(events: DataFrame, start: int) -> tuple[Statuses, dict[str, int]]:
     """Of the events from `start` on, and of those that have no time. Also how many have none, by side."""
     found = {side: dict.fromkeys(("read", *names), 0) for side, names in STATUSES.items()}
     undated = dict.fromkeys(STATUSES, 0)
-    within = events.where(F.coalesce(F.col(TIME) >= start, F.lit(True)))
+    within = events.where(columns.is_undated_or_from(start))
     for side, status, has_no_time, count in within.groupBy(SIDE, STATUS, F.col(TIME).isNull()).count().collect():
         found[side]["read"] += count
         found[side][status] += count

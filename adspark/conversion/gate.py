@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 from adspark import times
 from adspark.config.conversion import Config
 from adspark.conversion import models
+from adspark.conversion.checks import feature_drift
 from adspark.conversion.checks import gate as rule
 from adspark.conversion.checks.feature_drift import Drift
 from adspark.conversion.checks.gate import Judgement
@@ -39,7 +40,7 @@ def judge(
     outcomes: Outcomes, model: ConversionModel, current: ConversionModel | None, drifts: dict[str, Drift]
 ) -> Judgement:
     """The outcomes have the model's BUCKETS and, if its features differ, the current one's OTHER_BUCKETS."""
-    drifted = [drift.describe(name) for name, drift in drifts.items() if drift.alarm]
+    drifted = feature_drift.alarms(drifts)
     if current is None:
         return Judgement({}, drifted)
     config, step = outcomes.config, outcomes.counts.grid.step

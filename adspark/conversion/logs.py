@@ -121,9 +121,7 @@ class Logs:
         )
         where.require_decided(side, passed, undecided, self.config.checks.max_invalid_share)
         if start:
-            found = found._replace(
-                frame=columns.filter_here(found.frame, F.coalesce(F.col(TIME) >= start, F.lit(True)))
-            )
+            found = found._replace(frame=columns.filter_here(found.frame, columns.is_undated_or_from(start)))
         return found
 
     def hashed(self, clicks: Events) -> tuple[DataFrame, Features]:

@@ -39,7 +39,7 @@ def check(outcomes: Outcomes, model: ConversionModel | None, drifts: dict[str, D
     if model and models.loss_of(model).family.models_delay and len(cells := _cells(outcomes, model)):
         findings, drops = rule.judge(cells, counts, config)
         alarms += drops
-    alarms += [drift.describe(name) for name, drift in drifts.items() if drift.alarm]
+    alarms += feature_drift.alarms(drifts)
     features = {name: drift._asdict() for name, drift in drifts.items()}
     return {
         "as_of": times.show(verdict.as_of),
@@ -92,7 +92,7 @@ def feature_drifts(outcomes: Outcomes) -> dict[str, Drift]:
     day = F.floor((as_of - 1 - F.col(TIME)) / times.DAY).alias("day")
     recent = outcomes.kept_clicks(as_of - feature_drift.DAYS * times.DAY)
     tokens = recent.select(day, F.posexplode(F.slice(BUCKETS, 1, len(names))))
-    cells = np.array(tokens.groupBy("pos", "day", F.col("col") % feature_drift.BINS).count().toPandas(), int).T
+    cells = np.array(collected(tokens.groupBy("pos", "day", F.col("col") % feature_drift.BINS).count()), int).T
     counts = np.zeros((len(names), feature_drift.DAYS, feature_drift.BINS))
     counts[cells[0], cells[1], cells[2]] = cells[3]
     return {

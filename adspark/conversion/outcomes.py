@@ -161,7 +161,7 @@ def of_events(read: Read, config: Config, needs: Needs, cut_off: int, cleanup: E
     counts = counting.take(events, grid, config, busiest)
     clocks.require_times_of_day(counts, config)
     clocks.require_order(statuses["conversions"], config)
-    filtered = {side: sum(file.filtered + file.undecided for file in own.values()) for side, own in read.files.items()}
+    filtered = {side: sum(file.left_out for file in own.values()) for side, own in read.files.items()}
     outcomes = Outcomes(config, read.features, events, statuses, filtered, counts, known.judge(counts, config), busiest)
     _report(outcomes)
     return outcomes

@@ -9,6 +9,7 @@ from adspark import times
 from adspark.config.conversion import Config
 from adspark.conversion.attribution import tie_breakers, window_of
 from adspark.conversion.checks import shared_ids
+from adspark.engine import columns
 from adspark.engine.columns import ADVERTISER, FILE, ID, PREFIX, PROBLEM, ROW, SEEN, SIDE, STATUS, TIME, USER, col
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ def screened(events: DataFrame, config: Config, as_of: int, start: int, recent_f
 
     Whether a user id is shared is decided on the clicks from `recent_from` on, which every job reads.
     """
-    is_wanted = F.coalesce(F.col(TIME) >= start, F.lit(True)) if start else F.lit(True)
+    is_wanted = columns.is_undated_or_from(start) if start else F.lit(True)
     status = F.when(F.col(SEEN) >= as_of, "after_as_of").when(F.col(PROBLEM).isNotNull(), "invalid")
     events = events.withColumn(STATUS, status)
     is_anonymous = F.col(USER).isNull()

@@ -72,6 +72,11 @@ def flag(frame: DataFrame, problems: list[tuple[Column, str]], name: str = PROBL
     return frame.withColumn(name, F.coalesce(earlier, *(F.when(test, F.lit(text)) for test, text in problems)))
 
 
+def is_undated_or_from(start: int) -> Column:
+    """A row whose time can't be read stays in every period, so that it is counted as invalid."""
+    return F.coalesce(F.col(TIME) >= start, F.lit(True))
+
+
 def filter_here(frame: DataFrame, condition: Column) -> DataFrame:
     """A filter that Spark won't push down. It would copy the parsing of each column into the filter, several times."""
     return frame.where(F.when(F.spark_partition_id() >= 0, condition))

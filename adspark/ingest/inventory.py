@@ -26,6 +26,11 @@ class FileCounts:
         return sum(self.rows_by_day.values())
 
     @property
+    def left_out(self) -> int:
+        """By `where`, whether it was false or null."""
+        return self.filtered + self.undecided
+
+    @property
     def dated(self) -> dict[int, int]:
         return {day: count for day, count in self.rows_by_day.items() if day != UNDATED}
 

@@ -1,4 +1,5 @@
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,11 +8,7 @@ from adspark.engine.location import Location
 from adspark.engine.output import staged
 from adspark.errors import InputError
 from adspark.serving.artifact import Artifact
-from tests.helpers import read_json
-
-
-class Killed(BaseException):
-    pass
+from tests.helpers import read_json, survives
 
 
 def write(spark, folder, value, is_model):
@@ -30,27 +27,12 @@ def stored(folder, is_model):
 
 
 @pytest.mark.parametrize("is_model", [True, False])
-def test_dying_at_any_file_operation_leaves_one_whole_result(spark, tmp_path, monkeypatch, is_model):
+def test_dying_at_any_file_operation_leaves_one_whole_result(spark, tmp_path, is_model):
     for allowed in itertools.count():
-        folder, left = tmp_path / str(allowed), itertools.count(allowed, -1)
+        folder = tmp_path / str(allowed)
         write(spark, folder, 1, is_model)
-
-        def mortal(operation, left=left):
-            def call(*arguments):
-                if next(left) <= 0:
-                    raise Killed
-                return operation(*arguments)
-
-            return call
-
-        with monkeypatch.context() as patch:
-            for name in ("write_bytes", "rename", "delete", "mkdir"):
-                patch.setattr(Location, name, mortal(getattr(Location, name)))
-            try:
-                write(spark, folder, 2, is_model)
-                break
-            except Killed:
-                pass
+        if survives(partial(write, spark, folder, 2, is_model), allowed, ["write_bytes", "rename", "delete", "mkdir"]):
+            break
         if not is_model and not (folder / "manifest.json").exists():  # among the last renames: the next run ends them
             with pytest.raises(KeyError), staged(spark, str(folder), "thing"):
                 raise KeyError

@@ -1,6 +1,7 @@
 import itertools
 import os
 import shutil
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,13 +10,12 @@ import pytest
 from adspark import times
 from adspark.conversion.jobs import ingest
 from adspark.conversion.logs import Logs
-from adspark.engine.location import Location
 from adspark.errors import InputError
 from adspark.ingest.dialect import Dialect
 from adspark.ingest.inventory import FileCounts
 from adspark.ingest.store import changes
 from adspark.ingest.store.state import Batch, File, LogState
-from tests.helpers import config_of, counted, labels, read_json, shop, write_files
+from tests.helpers import config_of, counted, labels, read_json, shop, survives, write_files
 
 STORE = {"path": "store"}
 AS_OF = times.parse("2025-03-01")
@@ -129,35 +129,15 @@ def test_user_ids_leave_the_store_with_their_file_and_with_age(spark, tmp_path, 
     assert counted(labels(spark, brief, "2025-03-01")) == (41, 8)  # from the raw logs
 
 
-class Killed(BaseException):
-    pass
-
-
 @pytest.mark.slow
-def test_an_ingest_that_dies_at_any_file_operation_loses_nothing(spark, tmp_path, ingested, monkeypatch):
+def test_an_ingest_that_dies_at_any_file_operation_loses_nothing(spark, tmp_path, ingested):
     (tmp_path / "clicks/b.csv").unlink()
     shutil.copytree(tmp_path / "store", tmp_path / "before")
     for allowed in itertools.count():
         shutil.rmtree(tmp_path / "store")
         shutil.copytree(tmp_path / "before", tmp_path / "store")
-        left = itertools.count(allowed, -1)
-
-        def mortal(operation, left=left):
-            def call(*arguments):
-                if next(left) <= 0:
-                    raise Killed
-                return operation(*arguments)
-
-            return call
-
-        with monkeypatch.context() as patch:
-            for name in ("write_bytes", "rename", "delete"):
-                patch.setattr(Location, name, mortal(getattr(Location, name)))
-            try:
-                ingest.run(spark, ingested, AS_OF)
-                break
-            except Killed:
-                pass
+        if survives(partial(ingest.run, spark, ingested, AS_OF), allowed, ["write_bytes", "rename", "delete"]):
+            break
         assert ingest.run(spark, ingested, AS_OF)["clicks"]["rows"] == 41
         assert sum(len(pd.read_parquet(file)) for file in (tmp_path / "store/clicks").rglob("*.parquet")) == 41
     assert allowed > 3

@@ -1,5 +1,6 @@
 """The counts that the checks judge, and the grid of time on which they lie."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -34,6 +35,10 @@ class Grid(NamedTuple):
     @property
     def start(self) -> int:
         return self.end - self.steps * self.step
+
+    def lags(self, window_days: float) -> int:
+        """How many steps, from a click's own on, its conversion may fall in."""
+        return min(math.ceil(times.span(window_days) / self.step) + 1, self.steps)
 
     def days_ago(self, step: Any) -> Any:
         """For one step or an array of them. The last day is 0."""

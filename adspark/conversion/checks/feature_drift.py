@@ -23,6 +23,10 @@ class Drift(NamedTuple):
         )
 
 
+def alarms(drifts: dict[str, Drift]) -> list[str]:
+    return [drift.describe(name) for name, drift in drifts.items() if drift.alarm]
+
+
 def measure(days: np.ndarray) -> Drift:
     """The share of the last day's clicks that would need another value to match an earlier day. `days` holds a
     histogram for each day, the last day first.

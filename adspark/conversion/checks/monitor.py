@@ -4,14 +4,12 @@ The live model is retrained every night, so it soon learns a fault. Each stretch
 with the days before it, under the same model: whatever level the model has learned cancels out.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from adspark import times
 from adspark.config.conversion import Config, Monitor
 from adspark.conversion.checks.counts import Counts, Grid
 from adspark.conversion.checks.expectation import Cohorts, cohorts_of
@@ -114,7 +112,7 @@ def _in_rhythm(cells: pd.DataFrame, counts: Counts, config: Config) -> pd.DataFr
     """A model knows no weekdays. So each day's expectation is scaled by how that weekday's clicks of earlier weeks
     stood at the same age. Conversions with dates alone come at one hour, so the youngest clicks say nothing."""
     grid = counts.grid
-    lags = min(math.ceil(times.span(config.window_days) / grid.step) + 1, grid.steps)
+    lags = grid.lags(config.window_days)
     whole = _by_weekday(cohorts_of(counts.clicks, grid.steps, lags), grid, np.ones(DAYS))
     own = {
         unit: _by_weekday(cohorts_of(clicks, grid.steps, lags), grid, whole)

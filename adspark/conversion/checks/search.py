@@ -24,7 +24,7 @@ class Search:
     def __init__(self, counts: Counts, config: Config, earlier: list[Incident]) -> None:
         """The `earlier` incidents' stretches, and those that the config calls quiet, are not judged."""
         self._grid, self._unit_name = counts.grid, counts.unit_name
-        self._lags = min(math.ceil(times.span(config.window_days) / self._grid.step) + 1, self._grid.steps)
+        self._lags = self._grid.lags(config.window_days)
         self._excused: dict[str | None, list[tuple[int, int]]] = {}
         for day in (times.parse(day.isoformat()) for day in config.checks.quiet_days):
             self._excused.setdefault(None, []).append((day, day + times.DAY))

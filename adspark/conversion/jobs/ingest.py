@@ -37,7 +37,7 @@ def summary(store: Store) -> dict[str, dict[str, Any]]:
             "removed_files": len(changes.removed),
             "files": len(logs[side].files),
             "rows": sum(file.rows_kept for file in logs[side].files.values()),
-            "filtered": sum(file.counts.filtered + file.counts.undecided for file in logs[side].files.values()),
+            "filtered": sum(file.counts.left_out for file in logs[side].files.values()),
         }
         for side, changes in sorted(store.changes.items())
     }

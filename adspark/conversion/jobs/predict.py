@@ -51,7 +51,7 @@ def run(
         )
         result.table("predictions", models.predictions(kept, model, F.col(_CLICK_VALUE) if bidding else None))
         result.table("rejected", screening.rejected(clicks))
-        filtered = sum(file.filtered + file.undecided for file in typed.files.values())
+        filtered = sum(file.left_out for file in typed.files.values())
         summary = {
             "clicks": counts["kept"],
             "duplicate": counts["duplicate"],
@@ -88,5 +88,5 @@ def _screened(frame: DataFrame, config: Config, period: Period) -> DataFrame:
     status = F.when(F.col(PROBLEM).isNotNull(), "invalid")
     frame = frame.withColumns({SIDE: F.lit("clicks"), STATUS: status, ROW: as_json(frame, columns.own(frame))})
     frame = screening.with_duplicates(frame, config)
-    frame = columns.filter_here(frame, F.coalesce(F.col(TIME) >= period.start, F.lit(True)))
+    frame = columns.filter_here(frame, columns.is_undated_or_from(period.start))
     return frame.withColumn(STATUS, F.coalesce(STATUS, F.lit("kept")))
