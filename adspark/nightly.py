@@ -8,7 +8,7 @@ from pyspark.sql import SparkSession
 
 from adspark import times
 from adspark.config.conversion import Config
-from adspark.conversion import forecasting, gate, models, monitoring, outcomes, training
+from adspark.conversion import forecasting, gate, history, models, monitoring, training
 from adspark.conversion.checks.feature_drift import Drift
 from adspark.conversion.jobs import ingest
 from adspark.conversion.jobs.monitor import ALARMS_SHOWN
@@ -32,7 +32,7 @@ def run(spark: SparkSession, config: Config, as_of: int, registry: str, out: str
         night = _Night(config, as_of, Registry(Location(spark, registry), config.paths), result)
         live = night.live_model()
         logs = replace(Logs.of(spark, config, as_of), other_features=live.features if live else None)
-        with outcomes.as_of(logs, as_of, training.first_click(config, as_of)) as found:
+        with history.for_training(logs, as_of) as found:
             night.run(found, live)
         summary = night.summary
         summary["store"] = ingest.summary(logs.store) if logs.store else None

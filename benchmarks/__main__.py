@@ -1,13 +1,14 @@
-"""python -m benchmarks [NAME…]: runs the benchmarks named, or all. Only `real-logs` reads real data."""
+"""python -m benchmarks [NAME…]: runs the benchmarks named, or all. Those named `real-…` read real data."""
 
 import importlib
 import os
 import sys
 
 BENCHMARKS = {
-    "accuracy": "accuracy:methods",
+    "real-accuracy": "real_logs:accuracy",
+    "accuracy": "accuracy:worlds",
+    "methods": "accuracy:methods",
     "paper": "accuracy:paper",
-    "tuning": "accuracy:tuning",
     "forecast": "accuracy:forecasts",
     "incidents": "incidents:faults",
     "changes": "incidents:changes",
@@ -15,7 +16,7 @@ BENCHMARKS = {
     "real-logs": "real_logs:guards",
     "policies": "policies:studies",
     "passes": "fitting:against_peers",
-    "convergence": "accuracy:convergence",
+    "convergence": "fitting:against_release",
     "ftrl": "online:against_vw",
     "serving": "jobs:serving",
     "bot": "jobs:bot",

@@ -12,90 +12,78 @@ from adspark.simulate.conversion_world import World
 from benchmarks.harness import show
 from benchmarks.lab import Lab, as_scored, log_loss
 
-WORLDS = {
-    "paper": {},
-    "short delays": {"delay_scale": 0.2},
-    "long delays": {"delay_scale": 3.0},
-    "low rate": {"rate": 0.02},
+WORLDS: dict[str, dict[str, Any]] = {
+    "paper's": {},
+    "2% rate": {"rate": 0.02},
     "fast drift": {"drift": 3.0},
-    "small": {"clicks_per_day": 2000},
+    "long delays": {"delay_scale": 3.0},
+    "2,000 a day": {"clicks_per_day": 2000},
 }
+NEW_DAYS = 7  # a campaign is new for this long
+FIXED = {"l2": 11.0, "half_life_days": 21.0, "history_days": 45.0}  # the default of release 0.2.0, for 11 tokens
 
 
 def compare(lab: Lab, days: range, variants: dict[str, dict[str, Any]]) -> pd.DataFrame:
-    """Each variant of the training settings, trained every morning and judged on that day."""
-    week, before = (
+    """Each variant of the training settings, trained every morning and judged on that day.
+
+    A loss is the excess over that of the true probabilities, times 10,000.
+    """
+    week, before, earlier = (
         np.bincount(lab.between(*span)["campaign_id"], minlength=10**4)
-        for span in [(days[0], days[0] + 7), (days[0] - 21, days[0])]
+        for span in [(days[0], days[0] + 7), (days[0] - 21, days[0]), (0, days[0] - NEW_DAYS)]
     )
     tests, found = [lab.between(day, day + 1) for day in days], {}
-    truth, recent = (
-        np.concatenate(parts)
-        for parts in zip(*((t["p_true"], (week > before)[t["campaign_id"]]) for t in tests), strict=True)
-    )
+    truth, campaign = (np.concatenate([test[name] for test in tests]) for name in ("p_true", "campaign_id"))
+    recent, new = (week > before)[campaign], (earlier == 0)[campaign]
     for name, training in variants.items():
         starts: dict[str, Any] = {}
-        p = np.concatenate(
-            [lab.train(day, starts, **training).score(t["buckets"]) for day, t in zip(days, tests, strict=True)]
-        )
+        daily = (lab.train(day, starts, **training).estimates(t["buckets"]) for day, t in zip(days, tests, strict=True))
+        p, low, high = pd.concat(map(pd.DataFrame, daily))[["p_conversion", "p_low", "p_high"]].to_numpy().T
+        is_covered = (low <= truth) & (truth <= high)
         found[name] = {
-            "loss": log_loss(p, truth),
-            "recent": log_loss(p[recent], truth[recent]),
+            "loss": 1e4 * (log_loss(p, truth) - log_loss(truth, truth)),
+            "recent": 1e4 * (log_loss(p[recent], truth[recent]) - log_loss(truth[recent], truth[recent])),
             "calibration": p.sum() / truth.sum(),
+            "covered": is_covered.mean(),
+            "new clicks": new.sum(),
+            "new covered": is_covered[new].sum(),
         }
     return pd.DataFrame(found).T
 
 
-def with_gaps(table: pd.DataFrame, suffix: str = "") -> pd.DataFrame:
-    naive, oracle = table.loc[f"naive{suffix}"], table.loc[f"oracle{suffix}"]
+def with_gaps(table: pd.DataFrame) -> pd.DataFrame:
+    naive, oracle = table.loc["naive"], table.loc["oracle"]
     return table.assign(
-        **{f"{key} gap{suffix}": (naive[key] - table[key]) / (naive[key] - oracle[key]) for key in ("loss", "recent")}
+        **{f"{key} gap": (naive[key] - table[key]) / (naive[key] - oracle[key]) for key in ("loss", "recent")}
     )
+
+
+def worlds() -> None:
+    variants: dict[str, dict[str, Any]] = {name: {"method": name} for name in ("dfm", "naive", "oracle")}
+    variants |= {f"fixed {name}": FIXED | {"method": name} for name in ("dfm", "oracle")}
+    tables = {
+        (name, seed): compare(Lab(World(seed, 82, **{"clicks_per_day": 8000} | changes)), range(75, 76), variants)
+        for name, changes in WORLDS.items()
+        for seed in range(3)
+    }
+    table = pd.concat(tables, names=["world", "seed", "method"])
+    default, naive = (table.xs(name, level="method") for name in ("dfm", "naive"))
+    print(table["loss"].groupby(["world", "method"], sort=False).mean().unstack().round(1).to_string())
+    print(default.assign(**{"recent, naive": naive["recent"]}).round(3).to_string())
+    covered_new = default["new covered"].sum() / default["new clicks"].sum()
+    show("held by the 90% interval", {"all": default["covered"].mean(), "in new campaigns": covered_new})
 
 
 def methods() -> None:
-    variants: dict[str, dict[str, Any]] = {
-        name: {"method": name} for name in ("dfm", "dfm-exponential", "naive", "oracle")
-    }
-    variants |= {
-        f"{name} τ={tau}": {"method": name, "tau_days": tau} for name in ("ulc", "fsiw") for tau in (14, 21, 28)
-    }
-    variants |= {f"{name}, 21 days": PAPER_TRAINING | {"method": name} for name in ("naive", "oracle")}
+    names = ("dfm", "dfm-exponential", "ulc", "fsiw", "shifted", "rescale", "stc", "constant", "naive", "oracle")
+    variants = {name: {"method": name} for name in names}
     tables = [compare(Lab(World(seed, days=82)), range(75, 76), variants) for seed in range(3)]
-    gaps = [with_gaps(with_gaps(table), ", 21 days") for table in tables]
-    print(
-        (sum(gaps) / 3).round(4).to_string(),
-        "\ndfm by seed:\n",
-        pd.DataFrame([g.loc["dfm"] for g in gaps]).round(4).to_string(),
-    )
-    print("Of the mean losses:\n", with_gaps(sum(tables) / 3).round(4).to_string())
+    print(with_gaps(sum(tables) / 3).round(3).to_string())
 
 
 def paper() -> None:
-    variants = {name: PAPER_TRAINING | {"method": name} for name in PAPER_METHODS}
-    print(with_gaps(compare(Lab(World(days=60)), range(53, 60), variants)).round(4).to_string())
-
-
-def tuning() -> None:
-    """Gap closed against the default's own naive and oracle, on one test day of each world."""
-    variants: dict[str, dict[str, Any]] = {"default": {}, "naive": {"method": "naive"}, "oracle": {"method": "oracle"}}
-    variants |= {f"half-life {days}": {"half_life_days": days} for days in (7, 14, 28)} | {
-        "delay_l2 × 10": {"delay_l2": 110.0}
-    }
-    labs = ((name, Lab(World(days=53, **changes))) for name, changes in WORLDS.items())
-    print(
-        pd.DataFrame({name: with_gaps(compare(lab, range(46, 47), variants))["loss gap"] for name, lab in labs})
-        .round(3)
-        .to_string()
-    )
-
-
-def convergence() -> None:
-    """Passes to a relative gap of 1e-4 at the paper's size, cold and from yesterday's model."""
-    lab, starts = Lab(World(days=46, clicks_per_day=133_334, wide=True)), {}
-    for name, day in [("cold", 45), ("warm", 46)]:
-        trace = np.array(lab.train(day, starts).fit.trace)
-        show(name, {"to 1e-4": int(np.argmax(trace - trace[-1] <= 1e-4 * trace[-1])) + 1, "to converge": len(trace)})
+    variants = {name: PAPER_TRAINING | {"method": name, "l2": FIXED["l2"]} for name in PAPER_METHODS}
+    print(with_gaps(compare(Lab(World(days=60)), range(53, 60), variants)).round(3).to_string())
 
 
 def forecasts() -> None:

@@ -1,8 +1,10 @@
 """The trainer against MLlib and Vowpal Wabbit, on the same hashed rows, and at larger sizes."""
 
 import itertools
+import json
 import multiprocessing
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,14 +20,16 @@ from adspark.conversion.checks.labels import LabelCounts
 from adspark.conversion.methods import dfm
 from adspark.conversion.methods.fitter import Span
 from adspark.engine import mapped, session
-from adspark.engine.columns import BUCKETS, CONTENT, DELAY, GAP_FROM, GAP_TO, KNOWN_FOR, WEIGHT
+from adspark.engine.columns import BUCKETS, CONTENT, DELAY, GAP_FROM, GAP_TO, KNOWN_FOR, TIME, WEIGHT
 from adspark.engine.scoring import generate
-from adspark.maths import trainer
+from adspark.maths import lbfgs, trainer
 from adspark.maths.losses import Loss, delay_edges
 from adspark.maths.objective import loss_and_gradient
+from adspark.maths.problem import Problem, set_up
+from adspark.maths.structure import Structure
 from adspark.simulate.conversion_world import World
 from benchmarks import peers
-from benchmarks.harness import DATA, measure, show, timed
+from benchmarks.harness import DATA, measure, release, show, timed, watch
 from benchmarks.lab import Lab, instant
 
 DAYS = 45
@@ -49,6 +53,30 @@ def against_peers() -> None:
         "MLlib's relative gap by then": mllib_wide["objective"] / naive["objective"] - 1,
     }
     show("ratios", ratios)
+
+
+_TWO_NIGHTS = """
+import json, time
+from adspark.simulate.conversion_world import World
+from benchmarks.lab import Lab
+Lab(World(days=46, clicks_per_day=500)).train(45)  # compiles the kernels
+lab, starts, found = Lab(World(days=47, clicks_per_day=133_334, wide=True)), {}, {}
+lab.clicks
+for name, day in [("cold", 45), ("warm", 46), ("warm again", 47)]:
+    started = time.perf_counter()
+    lab.train(day, starts)
+    found[name] = time.perf_counter() - started
+print(json.dumps(found))
+"""
+
+
+def against_release() -> None:
+    """The default fit at the paper's size against that of release 0.2.0, each on one thread and without Spark."""
+    old, new = (
+        show(name, json.loads(watch([sys.executable, "-c", _TWO_NIGHTS], folder)[0]))
+        for name, folder in [("0.2.0, seconds", release("7e54472")), ("now", None)]
+    )
+    show("ratios", {name: new[name] / old[name] for name in new})
 
 
 def hashed_rows(spark: SparkSession, lab: Lab) -> DataFrame:
@@ -76,6 +104,7 @@ def as_clicks(rows: DataFrame) -> DataFrame:
     columns = {
         BUCKETS: F.col("buckets"),
         **dict.fromkeys((KNOWN_FOR, GAP_FROM, GAP_TO), age),
+        TIME: instant(DAYS) - age,
         DELAY: delay,
         WEIGHT: F.lit(1.0),
         CONTENT: F.xxhash64("day", "buckets"),
@@ -84,22 +113,21 @@ def as_clicks(rows: DataFrame) -> DataFrame:
 
 
 @contextmanager
-def posed(rows: DataFrame, lab: Lab, bits: int = 24, **settings: Any) -> Iterator[trainer.Problem]:
+def posed(rows: DataFrame, lab: Lab, bits: int = 24, **settings: Any) -> Iterator[Problem]:
     config = lab.config(**settings)
-    with training.blocks_of(as_clicks(rows), config) as cached:
+    with training.blocks_of(as_clicks(rows), config, instant(DAYS)) as cached:
         examples = cached.map(dfm._censored, SPAN).map(lambda rows, _: rows | {"buckets": rows["buckets"] % 2**bits})
-        with trainer.set_up(
-            examples, Loss("bucketed", delay_edges(30)), trainer.Settings(bits, config.l2, config.l2)
-        ) as problem:
+        with set_up(examples, Loss("bucketed", delay_edges(30)), Structure(), bits) as problem:
+            trainer.Learner(problem, trainer.Settings(bits, config.l2, config.l2), None)  # the peers' fixed penalty
             yield problem
 
 
-def timed_passes(problem: trainer.Problem, passes: int) -> tuple[dict[str, Any], np.ndarray]:
+def timed_passes(problem: Problem, passes: int) -> tuple[dict[str, Any], np.ndarray]:
     """From the end of one pass of a real fit to the end of the next, so the driver's step counts too."""
     ends: list[float] = []
-    settings = trainer.Settings(24, 1, 1, max_passes=passes)
-    found = trainer.direct(problem, problem.point(None), settings, lambda *_: ends.append(time.perf_counter()))
-    figures = {"buckets": len(problem.buckets), "iteration_s": float(np.median(np.diff(ends)))}
+    stop = lbfgs.Stop(1e-6 * problem.scale, passes)
+    found = trainer.direct(problem, problem.start(None), stop, lambda *_: ends.append(time.perf_counter()))
+    figures = {"buckets": len(problem.design.buckets), "iteration_s": float(np.median(np.diff(ends)))}
     return figures | {
         "passes": len(ends),
         "stop": found.stop_reason,
@@ -112,13 +140,13 @@ def one_pass(bits: int) -> dict[str, Any]:
         figures, point = timed_passes(problem, 14)
         through_spark: list[float] = []
         bare: list[float] = []
-        files = problem.objective.blocks._files.collect()
+        files = problem.blocks._files.collect()
         global _SHARED
-        _SHARED = problem.objective.layout, point
+        _SHARED = problem.design.cell_layout, point
         with multiprocessing.get_context("fork").Pool(len(files)) as pool:
             for _ in range(7):
                 with timed(through_spark):
-                    problem.objective(point)
+                    problem.objective(point.copy())
                 with timed(bare):
                     pool.map(_bare, files, 1)
     return figures | {"pass_s": float(np.median(through_spark)), "bare_s": float(np.median(bare))}
@@ -129,8 +157,8 @@ def _bare(file: mapped.File) -> float:
 
 
 def naive_fit() -> dict[str, Any]:
-    spark, config, seconds = session.start(), LAB.config(method="naive"), []
-    with timed(seconds), training.blocks_of(as_clicks(spark.read.parquet(ROWS)), config) as rows:
+    spark, config, seconds = session.start(), LAB.config(method="naive", l2=LAB.config().l2), []
+    with timed(seconds), training.blocks_of(as_clicks(spark.read.parquet(ROWS)), config, instant(DAYS)) as rows:
         model = training.fit(rows, LabelCounts.of(rows, config), config, instant(DAYS), {})
         api.save(model, str(DATA / "naive"))
     weight = spark.read.parquet(ROWS).agg(F.sum(F.expr(RECENCY))).collect()[0][0]
@@ -159,7 +187,7 @@ def copies(count: int) -> dict[str, Any]:
     """The paper's size over again, so that the rows grow and the buckets don't. Needs `passes` to have run."""
     rows = session.start().read.parquet(ROWS)
     with posed(rows.select("*", F.explode(F.sequence(F.lit(1), F.lit(count)))), LAB) as problem:
-        mapped_bytes = sum(os.path.getsize(file.path) for file in problem.objective.blocks._files.collect())
+        mapped_bytes = sum(os.path.getsize(file.path) for file in problem.blocks._files.collect())
         return timed_passes(problem, 12)[0] | {"mapped_gb": mapped_bytes / 1e9}
 
 

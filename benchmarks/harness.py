@@ -52,10 +52,10 @@ def measure(function: Callable[..., dict[str, Any]], *arguments: Any) -> dict[st
 
 
 def release(commit: str) -> Path:
-    """A folder with the package as it was at a commit of this repository."""
+    """A folder with the package and its benchmarks as it was at a commit of this repository."""
     folder = DATA / commit
-    if not folder.exists():
-        archive = subprocess.check_output(["git", "archive", commit, "adspark"])
+    if not (folder / "benchmarks").exists():
+        archive = subprocess.check_output(["git", "archive", commit, "adspark", "benchmarks"])
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
             files.extractall(folder, filter="data")
     return folder

@@ -1,6 +1,6 @@
 """Incidents and healthy nights, replayed one night after another. Every world is simulated."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -149,32 +149,38 @@ def _summary(results: list[Result]) -> dict[str, object]:
     }
 
 
+def after_a_change(world: World, kind: str, nights: Sequence[int], of_all: bool = False) -> pd.DataFrame:
+    """For the advertisers nearest to 50 and to 150 conversions a day when unchanged: bid ÷ truth on some nights."""
+    sizes = conversions_a_day(Events.of(world))
+    chosen = {int((sizes - size).abs().idxmin()) for size in (50, 150)}
+    span = (DAY, 10_000) if kind == "half-rate" else (0, DAY)
+    events = Events.of(world, [Incident(kind, who, *span) for who in ([None] if of_all else chosen)])
+    replay = Replay(events)
+    replayed_nights = {k: replay.night(DAY + k) for k in (0, *nights)}
+    clicks = events.clicks[events.clicks["advertiser"].isin(chosen)]
+    truth = clicks.groupby([(clicks["time"] - instant(0)) // times.DAY, "advertiser"])["p_true"].mean()
+    found = {f"night {k}": (bids(events, replayed_nights[k]) / truth[DAY + k]).dropna() for k in nights}
+    held = sum(
+        any(each.hides_conversions for each in n.verdict.incidents) for n in replayed_nights.values() if n.verdict
+    )
+    troubles = {
+        kind: sum(bool(getattr(n, kind)) for n in replayed_nights.values()) for kind in ("objections", "alarms")
+    }
+    return pd.DataFrame({"a day": sizes[list(chosen)].round()} | found).assign(held=held, **troubles)
+
+
 def changes() -> None:
-    """Real changes of the largest advertiser, or of all: which nights publish, and how far the bid has come."""
-    world = World(seed=21, days=DAY + NIGHTS + 1, clicks_per_day=5000, rate=0.3)
-    largest = int(conversions_a_day(Events.of(world)).index[0])
-    for name, incident in {
-        "rate triples": Incident("third-rate", largest, 0, DAY),
-        "rate halves": Incident("half-rate", largest, DAY),
-        "launch": Incident("pause", largest, 0, DAY),
-        "every rate triples": Incident("third-rate", None, 0, DAY),
-        "every rate halves": Incident("half-rate", None, DAY),
-    }.items():
-        events = Events.of(world, [incident])
-        nights = replayed(events, 7)
-        truth = events.clicks[events.clicks["advertiser"] == largest]
-        rate = truth.groupby((truth["time"] - instant(0)) // times.DAY)["p_true"].mean()
-        ratios = {f"night {k}": float(bids(events, nights[k])[largest] / rate[DAY + k]) for k in (1, 3, 5, 7)}
-        held = sum(any(each.hides_conversions for each in night.verdict.incidents) for night in nights if night.verdict)
-        show(
-            name,
-            {
-                "a day": rate[DAY + 1] * len(truth) / len(rate),
-                "refused": sum(bool(n.objections) for n in nights),
-                "held": held,
-            }
-            | ratios,
-        )
+    """Real changes of some advertisers, or of all: which nights publish, and how far the bid has come."""
+    worlds = [World(seed, DAY + 8, 8000, 0.3) for seed in (31, 32, 33)]
+    for name, kind, of_all, used in [
+        ("rate triples", "third-rate", False, worlds),
+        ("rate halves", "half-rate", False, worlds),
+        ("launch", "pause", False, worlds[:1]),
+        ("every rate triples", "third-rate", True, worlds[:1]),
+        ("every rate halves", "half-rate", True, worlds[:1]),
+    ]:
+        found = pd.concat(after_a_change(world, kind, (1, 2, 3, 4, 5, 7), of_all) for world in used)
+        print(name, found.round(2).to_string(), sep="\n", flush=True)
 
 
 def healthy() -> None:

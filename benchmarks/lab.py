@@ -11,14 +11,15 @@ import numpy as np
 from adspark import times
 from adspark.config import base
 from adspark.config.conversion import Config
-from adspark.conversion import methods, training
+from adspark.conversion import history, methods, training
 from adspark.conversion.checks.labels import LabelCounts
 from adspark.conversion.methods.fitter import Starts, select
-from adspark.engine.columns import BUCKETS, DELAY, GAP_FROM, KNOWN_FOR, WEIGHT
+from adspark.engine.columns import BUCKETS, DELAY, GAP_FROM, KNOWN_FOR, TIME, WEIGHT
 from adspark.maths import ftrl, tokens
 from adspark.maths.dataset import Block, LocalDataset
 from adspark.maths.linear import Linear
 from adspark.serving.conversion import ConversionModel
+from adspark.serving.values import SMALLEST_BIN
 from adspark.simulate import placement_world
 from adspark.simulate.conversion_world import START, World
 
@@ -50,7 +51,13 @@ class Lab:
         }
 
     def config(self, **training: Any) -> Config:
-        clicks = {"path": "-", "time": "time", "conversion_time": "conversion_time", "campaign": "campaign_id"}
+        clicks = {
+            "path": "-",
+            "time": "time",
+            "conversion_time": "conversion_time",
+            "campaign": "campaign_id",
+            "advertiser": "advertiser_id",
+        }
         return base.build(Config, {"clicks": clicks, "features": self.features, "training": training})
 
     @cached_property
@@ -66,7 +73,15 @@ class Lab:
             for name in token:
                 digest = mix(mix(digest) + values[name].astype(np.uint64))
             buckets.append((digest & np.uint64(2**24 - 1)).astype(np.int32))
-        kept = {name: clicks[name] for name in ("campaign_id", "p_true", "delay_days")}
+        features = self.config().features.definition
+        for name in features.numeric:  # by the real hash, which the trainer finds neighbouring bins by
+            bins = np.array(features.numeric_bins(name))
+            zero = len(bins) // 2
+            size = np.floor(2 * np.log2(np.maximum(clicks[name], 1)) + 1e-9).astype(int)
+            buckets[features.tokens.index((name,))] = bins[
+                np.where(clicks[name], zero + 1 + size - SMALLEST_BIN, zero)
+            ].astype(np.int32)
+        kept = {name: clicks[name] for name in ("advertiser_id", "campaign_id", "p_true", "delay_days")}
         return kept | {"buckets": np.column_stack(buckets), "day": (clicks["time"] - START) / times.DAY}
 
     def between(self, first_day: float, end_day: float, as_of_day: float = np.inf) -> Block:
@@ -76,12 +91,14 @@ class Lab:
     def rows(self, day: float, config: Config) -> LocalDataset:
         method = methods.lookup(config.training.method, config)
         rows = self.between(day - method.reach_days(config), day, np.inf if method.sees_future else day)
-        ages = dict.fromkeys(("elapsed_days", "gap_from_days", "gap_to_days"), day - rows["day"])
+        ages = dict.fromkeys(("age_days", "elapsed_days", "gap_from_days", "gap_to_days"), day - rows["day"])
         kept = {name: rows[name] for name in ("buckets", "delay_days")}
         return LocalDataset(blocks_of(kept | ages | {"weight": np.ones(len(rows["day"]))}))
 
     def train(self, day: float, starts: Starts | None = None, **settings: Any) -> ConversionModel:
         config = self.config(**settings)
+        by_day = dict.fromkeys(range(START // times.DAY, instant(day) // times.DAY), self.world.clicks_per_day)
+        config = config.with_training(history_days=history.afforded_days(config, instant(day), by_day))
         rows = self.rows(day, config)
         return training.fit(rows, LabelCounts.of(rows, config), config, instant(day), {} if starts is None else starts)
 
@@ -93,7 +110,12 @@ def instant(day: float) -> int:
 def as_scored(rows: Block, as_of_day: float) -> Block:
     """Rows as the jobs' executors see them."""
     ages = dict.fromkeys((KNOWN_FOR, GAP_FROM), (as_of_day - rows["day"]) * times.DAY)
-    return ages | {BUCKETS: rows["buckets"], DELAY: rows["delay_days"] * times.DAY, WEIGHT: np.ones(len(rows["day"]))}
+    return ages | {
+        TIME: START + rows["day"] * times.DAY,
+        BUCKETS: rows["buckets"],
+        DELAY: rows["delay_days"] * times.DAY,
+        WEIGHT: np.ones(len(rows["day"])),
+    }
 
 
 def log_loss(p: np.ndarray, truth: np.ndarray) -> float:

@@ -13,7 +13,7 @@ import pandas as pd
 from adspark import times
 from adspark.config import base
 from adspark.config.conversion import Config
-from adspark.conversion import gate, monitoring, outcomes, training
+from adspark.conversion import gate, history, methods, monitoring, outcomes, training
 from adspark.conversion.checks import counts as limits
 from adspark.conversion.checks import feature_drift, known
 from adspark.conversion.checks import gate as gate_rule
@@ -22,7 +22,7 @@ from adspark.conversion.checks.counts import Counts, Grid
 from adspark.conversion.checks.known import Verdict
 from adspark.conversion.checks.labels import LabelCounts
 from adspark.conversion.methods.fitter import Starts, select
-from adspark.engine.columns import BUCKETS, DELAY, GAP_FROM, GAP_TO, KNOWN_FOR, WEIGHT
+from adspark.engine.columns import BUCKETS, DELAY, GAP_FROM, GAP_TO, KNOWN_FOR, TIME, WEIGHT
 from adspark.errors import AdsparkError
 from adspark.maths.dataset import Block, LocalDataset
 from adspark.serving.conversion import ConversionModel
@@ -59,9 +59,10 @@ class Events:
         clicks = clicks[["time", "user", "advertiser", "campaign", "p_true"]].iloc[order].reset_index(drop=True)
         return cls(clicks, buckets, conversions.sort_values("time"), base.build(Config, values | sections))
 
-    def attributed(self, as_of: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def attributed(self, as_of: int, further_days: float = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Clicks with their delay and is_copy, and conversions with their status and lead."""
-        start, window = outcomes.earliest(self.config, as_of), times.span(self.config.window_days)
+        start = outcomes.earliest(self.config, as_of) - times.span(further_days)
+        window = times.span(self.config.window_days)
         clicks = self.clicks[self.clicks["time"].between(start, as_of - 1)]
         conversions = self.conversions[(self.conversions["time"] >= start) & (self.conversions["received"] < as_of)]
         keys = ["user", "advertiser"]
@@ -85,8 +86,10 @@ class Events:
         return clicks.assign(delay=delays, is_copy=is_copy), last.assign(status=status, lead=lead)
 
 
-def count(clicks: pd.DataFrame, conversions: pd.DataFrame, config: Config, as_of: int) -> Counts:
-    grid = Grid.covering(outcomes.earliest(config, as_of), as_of, config.window_days)
+def count(
+    clicks: pd.DataFrame, conversions: pd.DataFrame, config: Config, as_of: int, further_days: float = 0
+) -> Counts:
+    grid = Grid.covering(outcomes.earliest(config, as_of), as_of, config.window_days).longer_by(further_days)
 
     def step(time: pd.Series) -> pd.Series:
         return (time - grid.start) // grid.step
@@ -128,12 +131,42 @@ def known_clicks(clicks: pd.DataFrame, buckets: np.ndarray, verdict: Verdict, co
     _, _, known_for, gap_from, gap_to, _ = fields.T - time
     is_known = (delay < known_for) & ((delay < gap_from) | (delay >= gap_to))
     rows = {KNOWN_FOR: known_for, GAP_FROM: gap_from, GAP_TO: gap_to, DELAY: np.where(is_known, delay, np.nan)}
-    rows |= {BUCKETS: buckets[clicks.index], WEIGHT: np.ones(len(time)), "time": time}
+    rows |= {BUCKETS: buckets[clicks.index], WEIGHT: np.ones(len(time)), TIME: time}
     return select(rows | {"advertiser": advertiser, "campaign": clicks["campaign"].to_numpy()}, fields[:, -1] == 0)
 
 
 def within(rows: Block, days: float) -> Block:
     return select(rows, rows[KNOWN_FOR] <= times.span(days))
+
+
+class Known(NamedTuple):
+    """What a night has to learn from."""
+
+    config: Config  # with the history that the log affords
+    clicks: pd.DataFrame
+    counts: Counts
+    verdict: Verdict
+    rows: Block  # for the fit
+
+    @classmethod
+    def of(cls, events: Events, as_of: int) -> "Known":
+        config = events.config
+        days = history.afforded_days(config, as_of, (events.clicks["time"] // times.DAY).value_counts().to_dict())
+        clicks, conversions = events.attributed(as_of, days - config.history_days)
+        whole = count(clicks, conversions, config, as_of, days - config.history_days)
+        counts = whole.latest(Grid.covering(outcomes.earliest(config, as_of), as_of, config.window_days))
+        verdict = known.with_older(known.judge(counts, config), whole, counts.grid.start, config)
+        rows = known_clicks(clicks, events.buckets, verdict.for_fitting, config)
+        return cls(config.with_training(history_days=days), clicks, counts, verdict, rows)
+
+    def fit(self, starts: Starts, **settings: Any) -> ConversionModel:
+        config, as_of = self.config.with_training(**settings), self.verdict.as_of
+        rows = within(self.rows, methods.lookup(config.training.method, config).reach_days(config))
+        names = {"elapsed_days": KNOWN_FOR, "delay_days": DELAY, "gap_from_days": GAP_FROM, "gap_to_days": GAP_TO}
+        examples = {name: rows[column] / times.DAY for name, column in names.items()}
+        examples |= {"age_days": (as_of - rows[TIME]) / times.DAY, "buckets": rows[BUCKETS], "weight": rows[WEIGHT]}
+        data = LocalDataset(blocks_of(examples))
+        return training.fit(data, LabelCounts.of(data, config), config, as_of, starts)
 
 
 class Night(NamedTuple):
@@ -152,32 +185,25 @@ class Replay:
 
     def night(self, day: float) -> Night:
         config, as_of = self.events.config, instant(day)
-        clicks, conversions = self.events.attributed(as_of)
-        counts = count(clicks, conversions, config, as_of)
         verdict, alarms = None, []
         try:
-            verdict = known.judge(counts, config)
+            found = Known.of(self.events, as_of)
+            _, clicks, counts, verdict, _ = found
             rows = known_clicks(clicks, self.events.buckets, verdict, config)
             drifts = self._drifts(clicks, as_of)
             alarms = [*verdict.alarms, *monitor_rule.fired_twice(counts, config.monitor), *drifts]
             alarms += self._monitor(rows, counts)
-            model = self._fit(within(rows, config.history_days), as_of)
+            model = found.fit(self.starts)
         except AdsparkError as error:
             return Night(day, self.live, verdict, alarms, [str(error)])
         objections = [*drifts, *self._gate(model, within(rows, config.history_days), counts.grid.step)]
         self.live = self.live if objections else model
         return Night(day, self.live, verdict, alarms, objections)
 
-    def _fit(self, rows: Block, as_of: int) -> ConversionModel:
-        names = {"elapsed_days": KNOWN_FOR, "delay_days": DELAY, "gap_from_days": GAP_FROM, "gap_to_days": GAP_TO}
-        examples = {name: rows[column] / times.DAY for name, column in names.items()}
-        data = LocalDataset(blocks_of(examples | {"buckets": rows[BUCKETS], "weight": rows[WEIGHT]}))
-        return training.fit(data, LabelCounts.of(data, self.events.config), self.events.config, as_of, self.starts)
-
     def _monitor(self, rows: Block, counts: Counts) -> list[str]:
         if self.live is None:
             return []
-        rows = rows | {"day": (counts.grid.end - 1 - rows["time"]) // times.DAY}
+        rows = rows | {"day": (counts.grid.end - 1 - rows[TIME]) // times.DAY}
         rows = select(rows, rows["day"] < monitor_rule.DAYS)
         keys = {name: rows[name] for name in ("advertiser", "campaign", "day")}
         cells = pd.DataFrame(keys | monitoring.terms(rows, self.live)).groupby(list(keys), as_index=False).sum()

@@ -79,6 +79,10 @@ def train(
     start = models.read(spark, warm_start) if warm_start else None
     model = train.run(spark, settings.with_training(method=method or settings.training.method), as_of, out, start)
     print(f"Saved {model.method} to {out}: {model.fit.clicks:,} clicks, {model.fit.passes} passes.")
+    if model.learned:
+        print("\nWhat it learned of each field, as standard deviations in log-odds:\n")
+        rows = [[each.name, number(each.spread, ".3f"), number(each.daily_drift)] for each in model.learned]
+        print_table(["field", "between its values", "drift in a day"], rows)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -126,7 +130,7 @@ def backtest(
     as_of: AsOf,
     out: Out,
     methods: Annotated[
-        str, typer.Option(metavar="A,B", help="Default: all but dfm-em. naive and oracle are always added.")
+        str, typer.Option(metavar="A,B", help="Default: all but dfm-em. naive, oracle and constant are added.")
     ] = "",
     protocol: Annotated[
         str, typer.Option(metavar="NAME", help="`paper` is Chapelle's experiment: 21 days, no decay, six methods.")

@@ -189,10 +189,12 @@ class Config(Section):
 
     @property
     def history_days(self) -> float:
+        """A small log gets more: see `adspark.conversion.history`."""
         return self.training.history_days or 1.5 * self.window_days
 
     @property
     def half_life_days(self) -> float:
+        """For a method whose weights don't drift."""
         return self.training.half_life_days or 0.7 * self.window_days
 
     @property
@@ -201,18 +203,13 @@ class Config(Section):
 
     @property
     def l2(self) -> float:
-        """Chapelle's rule, the mean of ‖x‖², which is the number of tokens in a row."""
+        """Unless stated it is Chapelle's rule, the mean of ‖x‖², which is the number of tokens in a row."""
         return self.training.l2 or float(max(len(self.features.definition.tokens), 1))
 
-    @property
-    def settings(self) -> Settings:
-        half_life = self.half_life_days if math.isfinite(self.half_life_days) else None
-        filled: dict[str, Any] = {
-            "history_days": self.history_days,
-            "half_life_days": half_life,
-            "tau_days": self.tau_days,
-        }
-        filled["l2"] = self.l2
+    def settings(self, drifts: bool, learns_l2: bool) -> Settings:
+        half_life = self.half_life_days if math.isfinite(self.half_life_days) and not drifts else None
+        filled: dict[str, Any] = {"history_days": self.history_days, "half_life_days": half_life}
+        filled |= {"tau_days": self.tau_days, "l2": None if learns_l2 else self.l2}
         return Settings(**self.training.model_dump(exclude={"partitions"}) | filled)
 
     @property

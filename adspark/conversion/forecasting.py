@@ -61,7 +61,8 @@ def click_terms(clicks: Block, model: ConversionModel) -> Block:
     Pending is what has not reached us, so it counts from the time until which conversions are known.
     """
     loss, head = models.loss_of(model), model.heads["conversion"]
-    margins, weight, count = head.margins(clicks[BUCKETS]), clicks[WEIGHT], loss.family.margins
+    margins = models.margins_of(model, clicks[BUCKETS], clicks[TIME])
+    weight, count = clicks[WEIGHT], loss.family.margins
     elapsed, seen, came = clicks[KNOWN_FOR] / times.DAY, clicks[DELAY] < clicks[KNOWN_FOR], ~np.isnan(clicks[DELAY])
 
     def chance(shift: np.ndarray) -> np.ndarray:
@@ -96,12 +97,17 @@ class Uncertainty(NamedTuple):
 
     @classmethod
     def of(cls, model: ConversionModel, config: Config, misfit: float) -> "Uncertainty":
-        """A click has as many weights that are its campaign's own as the model has tokens made from that column."""
-        settings, margins = model.settings, models.loss_of(model).family.margins
-        own_tokens = sum(config.clicks.campaign in token for token in model.features.tokens)
-        penalties = [settings.l2] + [settings.delay_l2 or settings.l2] * (margins - 1)
-        priors = [penalty / own_tokens for penalty in penalties] if own_tokens else []
-        return cls(np.array(model.fit.shared_covariance), priors, misfit)
+        """A campaign's own weights are those of the tokens that are made from its column."""
+        settings, past = model.settings, model.heads["conversion"].history
+        own = [config.clicks.campaign in token for token in model.features.tokens]
+        if past is not None:
+            variances = past.of_means[: len(own)][own[: len(past.of_means)]].sum(axis=0)
+        else:
+            l2 = settings.l2 or 1.0
+            variances = sum(own) / np.array(
+                [l2] + [settings.delay_l2 or l2] * (models.loss_of(model).family.margins - 1)
+            )
+        return cls(np.array(model.fit.shared_covariance), (1 / variances).tolist() if variances.all() else [], misfit)
 
     def of_total(self) -> "Uncertainty":
         """In the total, the campaigns' errors are the intercepts' own, and don't count again."""
@@ -129,8 +135,8 @@ def _names(model: ConversionModel) -> tuple[list[str], list[str]]:
 
 def _cells(clicks: DataFrame, model: ConversionModel) -> DataFrame:
     sums, information = _names(model)
-    inputs = [BUCKETS, KNOWN_FOR, DELAY, WEIGHT]
-    terms = with_scores(clicks.select(CAMPAIGN, TIME, *inputs), inputs, click_terms, sums + information, model)
+    inputs = [BUCKETS, TIME, KNOWN_FOR, DELAY, WEIGHT]
+    terms = with_scores(clicks.select(CAMPAIGN, *inputs), inputs, click_terms, sums + information, model)
     keys = F.col(CAMPAIGN).alias("campaign"), F.to_date(F.timestamp_micros(TIME)).alias("click_day")
     cells = terms.groupBy(*keys).agg(F.count("*").alias("clicks"), *(F.sum(n).alias(n) for n in sums + information))
     return cells.withColumns({name: F.sum(name).over(Window.partitionBy("campaign")) for name in information})

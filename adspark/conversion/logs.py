@@ -47,8 +47,13 @@ log = logging.getLogger(__name__)
 
 class Read(NamedTuple):
     events: DataFrame
-    files: dict[str, dict[str, FileCounts]]  # by side and URI
+    sides: dict[str, Events]  # as their readers gave them
     features: Features  # with the dialect that the clicks turned out to have
+
+    @property
+    def files(self) -> dict[str, dict[str, FileCounts]]:
+        """By side and URI."""
+        return {side: events.files for side, events in self.sides.items()}
 
 
 @dataclass(frozen=True)
@@ -80,26 +85,30 @@ class Logs:
         }
         return cls(config, features or config.model_features, sources)
 
-    def read(self, period: Period, cleanup: ExitStack) -> Read:
-        """The events of a period. Before it, each log is read for as long as it remembers an id."""
-        log.info("Reading the logs")
-        conversions = self.typed("conversions", period, cleanup) if self.config.conversions else None
-        try:
-            clicks = self.typed("clicks", period, cleanup)
-        except names.MissingColumnError as error:
-            if conversions and error.column in self.features.fields and names.has(conversions.columns, error.column):
-                raise InputError(
-                    f"'{error.column}' is a leak: only the conversion log has it, so it is not known when a click is "
-                    "bid on. Take it out of [features]."
-                ) from None
-            raise
-        hashed, features = self.hashed(clicks)
+    def read(self, period: Period, cleanup: ExitStack, earlier: Read | None = None) -> Read:
+        """The events of a period. A log that an `earlier` read took in whole is not read again."""
+        log.info("Reading the logs" if earlier is None else "Reading their older days")
+        sides = {side: events for side, events in earlier.sides.items() if events.is_whole} if earlier else {}
+        for side in (side for side in ("conversions", "clicks") if side in self.sources and side not in sides):
+            try:
+                sides[side] = self._events(side, period, cleanup)
+            except names.MissingColumnError as error:
+                self._require_no_leak(error.column, sides.get("conversions"))
+                raise
+        typed = {side: self._within(side, events, period) for side, events in sides.items()}
+        hashed, features = self.hashed(typed["clicks"])
         frame = self._narrowed(self._described(hashed), "clicks")
-        if conversions is None:
-            return Read(_split_joined(frame), {"clicks": clicks.files}, features)
-        others = self._narrowed(conversions.frame.withColumn(CONTENT, F.lit(0).cast("long")), "conversions")
-        both = frame.unionByName(others, allowMissingColumns=True)
-        return Read(both, {"clicks": clicks.files, "conversions": conversions.files}, features)
+        if "conversions" not in typed:
+            return Read(_split_joined(frame), sides, features)
+        others = self._narrowed(typed["conversions"].frame.withColumn(CONTENT, F.lit(0).cast("long")), "conversions")
+        return Read(frame.unionByName(others, allowMissingColumns=True), sides, features)
+
+    def _require_no_leak(self, missing: str, conversions: Events | None) -> None:
+        if conversions and missing in self.features.fields and names.has(conversions.columns, missing):
+            raise InputError(
+                f"'{missing}' is a leak: only the conversion log has it, so it is not known when a click is "
+                "bid on. Take it out of [features]."
+            ) from None
 
     def reader(self, side: str, numbers: Sequence[str] = ()) -> Reader:
         """`numbers` are further columns that the job needs."""
@@ -113,16 +122,25 @@ class Logs:
 
     def typed(self, side: str, period: Period, cleanup: ExitStack, numbers: Sequence[str] = ()) -> Events:
         """One log's events."""
+        return self._within(side, self._events(side, period, cleanup, numbers), period)
+
+    def _first_needed(self, side: str, period: Period) -> int:
+        """Before a period, each log is read for as long as it remembers an id."""
         section = self.config.logs[side]
-        start = max(period.start - times.span(section.duplicate_days), 0) if section.id else period.start
-        found = self.reader(side, numbers).events(Period(start, period.end), cleanup)
+        return max(period.start - times.span(section.duplicate_days), 0) if section.id else period.start
+
+    def _events(self, side: str, period: Period, cleanup: ExitStack, numbers: Sequence[str] = ()) -> Events:
+        found = self.reader(side, numbers).events(Period(self._first_needed(side, period), period.end), cleanup)
         passed, undecided = (
             sum(getattr(file, kind) for file in found.files.values()) for kind in ("rows", "undecided")
         )
         where.require_decided(side, passed, undecided, self.config.checks.max_invalid_share)
-        if start:
-            found = found._replace(frame=columns.filter_here(found.frame, columns.is_undated_or_from(start)))
         return found
+
+    def _within(self, side: str, events: Events, period: Period) -> Events:
+        if start := self._first_needed(side, period):
+            return events._replace(frame=columns.filter_here(events.frame, columns.is_undated_or_from(start)))
+        return events
 
     def hashed(self, clicks: Events) -> tuple[DataFrame, Features]:
         """The one route from a row to its buckets, for training and for every prediction."""

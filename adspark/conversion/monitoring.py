@@ -60,18 +60,24 @@ def stopped_clicks(counts: Counts) -> list[str]:
 
 
 def terms(clicks: Block, model: ConversionModel) -> Block:
-    """Each click's conversion so far, and its chance of one. A click with a gap counts only up to it."""
-    by_now = models.converted_by(model, clicks.get(OTHER_BUCKETS, clicks[BUCKETS]))(clicks[GAP_FROM] / times.DAY)
+    """Each click's conversion so far, and its chance of one: `expected` by the weights that bid, and `fitted` by those
+    of its own day. A click with a gap counts only up to it."""
+    buckets, known_days, weight = (
+        clicks.get(OTHER_BUCKETS, clicks[BUCKETS]),
+        clicks[GAP_FROM] / times.DAY,
+        clicks[WEIGHT],
+    )
+    by_now, fitted = (models.converted_by(model, buckets, time)(known_days) for time in (None, clicks[TIME]))
     seen = clicks[DELAY] < clicks[GAP_FROM]
-    return {"seen": clicks[WEIGHT] * seen, "expected": clicks[WEIGHT] * by_now, "square": clicks[WEIGHT] ** 2 * by_now}
+    return {"seen": weight * seen, "expected": weight * by_now, "fitted": weight * fitted, "square": weight**2 * by_now}
 
 
 def _cells(outcomes: Outcomes, model: ConversionModel) -> pd.DataFrame:
     day = F.floor((outcomes.verdict.as_of - 1 - F.col(TIME)) / times.DAY)
     clicks = outcomes.known_clicks(rule.DAYS).where(day < rule.DAYS)
-    inputs = [name for name in (BUCKETS, OTHER_BUCKETS, GAP_FROM, DELAY, WEIGHT) if name in clicks.columns]
-    outputs = ["seen", "expected", "square"]
-    scored = with_scores(clicks.select(ADVERTISER, CAMPAIGN, TIME, *inputs), inputs, terms, outputs, model)
+    inputs = [name for name in (BUCKETS, OTHER_BUCKETS, TIME, GAP_FROM, DELAY, WEIGHT) if name in clicks.columns]
+    outputs = ["seen", "expected", "fitted", "square"]
+    scored = with_scores(clicks.select(ADVERTISER, CAMPAIGN, *inputs), inputs, terms, outputs, model)
     keys = {
         "advertiser": F.col(ADVERTISER),
         "campaign": F.col(CAMPAIGN),
@@ -81,7 +87,7 @@ def _cells(outcomes: Outcomes, model: ConversionModel) -> pd.DataFrame:
     cells = collected(sums.orderBy(F.desc("expected"), *keys).limit(10 * MAX_SLICES))
     # Where a row stands for many clicks, the evidence is that of the rows.
     typical_weight = cells["square"].sum() / max(cells["expected"].sum(), 1e-12) or 1.0
-    return cells.assign(seen=cells["seen"] / typical_weight, expected=cells["expected"] / typical_weight)
+    return cells.assign(**{name: cells[name] / typical_weight for name in ("seen", "expected", "fitted")})
 
 
 def feature_drifts(outcomes: Outcomes) -> dict[str, Drift]:

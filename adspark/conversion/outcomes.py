@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -43,22 +43,38 @@ _INCIDENTS_SHOWN = 20
 _UNIT = f"{PREFIX}unit"
 
 
+def margin_days(config: Config) -> float:
+    """What is read beyond the history: the clicks that its conversions may belong to, and the room for a bid to hold
+    while conversions are not known."""
+    return max(config.window_days, _LEAST_MARGIN_DAYS)
+
+
 def earliest(config: Config, as_of: int) -> int:
-    """How far back every job reads, so that all reach one verdict. Beyond the history it is a window more: the clicks
-    that the history's conversions may belong to, and the room for a bid to hold while conversions are not known."""
-    return max(as_of - times.span(config.history_days + max(config.window_days, _LEAST_MARGIN_DAYS)), 0)
+    """How far back every job judges the logs, so that all reach one verdict."""
+    return max(as_of - times.span(config.history_days + margin_days(config)), 0)
 
 
 @dataclass(frozen=True)
 class Outcomes:
     config: Config
-    features: Features
+    read: Read
     events: DataFrame  # each with its STATUS
     statuses: Statuses
     filtered: dict[str, int]  # the rows that `where` left out of the files that were read, by side
     counts: Counts
     verdict: Verdict
     busiest: list[str] | None
+    further_days: float  # of history, beyond the config's
+
+    @property
+    def features(self) -> Features:
+        return self.read.features
+
+    @property
+    def for_fitting(self) -> "Outcomes":
+        """With all the history that was read, and without the stretches that are in doubt."""
+        config = self.config.with_training(history_days=self.config.history_days + self.further_days)
+        return replace(self, config=config, verdict=self.verdict.for_fitting, further_days=0.0)
 
     def kept_clicks(self, start: int = 0, end: int = times.LATEST) -> DataFrame:
         return self.events.where((F.col(STATUS) == "kept") & (F.col(TIME) >= start) & (F.col(TIME) < end))
@@ -125,6 +141,11 @@ class Needs(NamedTuple):
     read_from: int
     about_from: int
     judged_until: int
+    further_days: float = 0.0  # of history, which only a fit has use for
+
+    @property
+    def history_from(self) -> int:
+        return max(self.read_from - times.span(self.further_days), 0)
 
     @classmethod
     def of(cls, config: Config, cut_off: int, start: int | None = None, end: int | None = None) -> "Needs":
@@ -149,7 +170,7 @@ def of_events(read: Read, config: Config, needs: Needs, cut_off: int, cleanup: E
     """A job that reads the whole log judges the usual span of it, and any other all that it reads."""
     log.info("Attributing conversions as of %s", times.show(cut_off))
     usual_start = earliest(config, needs.judged_until)
-    events = cleanup.enter_context(on_disk(attributed(read.events, config, needs.read_from, cut_off, usual_start)))
+    events = cleanup.enter_context(on_disk(attributed(read.events, config, needs.history_from, cut_off, usual_start)))
 
     statuses, undated = counting.statuses(events, needs.about_from)
     for side, by_status in statuses.items():
@@ -158,11 +179,14 @@ def of_events(read: Read, config: Config, needs: Needs, cut_off: int, cleanup: E
 
     busiest = counting.busiest_units(events, config)
     grid = Grid.covering(needs.read_from or usual_start, needs.judged_until, config.window_days)
-    counts = counting.take(events, grid, config, busiest)
-    clocks.require_times_of_day(counts, config)
+    whole = counting.take(events, grid.longer_by(needs.further_days), config, busiest)
+    counts = whole.latest(grid)
+    for each in (counts, whole):
+        clocks.require_times_of_day(each, config)
     clocks.require_order(statuses["conversions"], config)
     filtered = {side: sum(file.left_out for file in own.values()) for side, own in read.files.items()}
-    outcomes = Outcomes(config, read.features, events, statuses, filtered, counts, known.judge(counts, config), busiest)
+    verdict = known.with_older(known.judge(counts, config), whole, grid.start, config)
+    outcomes = Outcomes(config, read, events, statuses, filtered, counts, verdict, busiest, needs.further_days)
     _report(outcomes)
     return outcomes
 

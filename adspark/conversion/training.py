@@ -1,6 +1,7 @@
 """From outcomes to cached blocks, and from blocks to a model."""
 
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -12,16 +13,16 @@ from pyspark.sql import functions as F
 
 from adspark import times
 from adspark.config.conversion import Config
-from adspark.conversion import methods, models
+from adspark.conversion import fields, methods, models
 from adspark.conversion.checks.labels import LabelCounts, ShortHistoryError
 from adspark.conversion.methods.fitter import Fitter, Span, Starts, cut_at_gaps
 from adspark.conversion.outcomes import Outcomes
 from adspark.engine import scoring
 from adspark.engine.blocks import SparkDataset, cache_blocks, regroup
-from adspark.engine.columns import BUCKETS, CONTENT, DELAY, GAP_FROM, GAP_TO, KNOWN_FOR, PREFIX, WEIGHT
+from adspark.engine.columns import BUCKETS, CONTENT, DELAY, GAP_FROM, GAP_TO, KNOWN_FOR, PREFIX, TIME, WEIGHT
 from adspark.errors import InputError
-from adspark.maths import trainer
 from adspark.maths.dataset import Block, Dataset
+from adspark.maths.structure import Families
 from adspark.serving.conversion import ConversionModel, FitRecord, LossRecord
 
 log = logging.getLogger(__name__)
@@ -39,7 +40,8 @@ def first_click(config: Config, as_of: int) -> int:
 
 
 def train(outcomes: Outcomes, warm_start: ConversionModel | None = None) -> ConversionModel:
-    config, verdict, starts = outcomes.config, outcomes.verdict, {}
+    verdict, outcomes = outcomes.verdict, outcomes.for_fitting
+    config, starts = outcomes.config, {}
     if (
         warm_start
         and warm_start.features.has_tokens_of(outcomes.features)
@@ -49,21 +51,25 @@ def train(outcomes: Outcomes, warm_start: ConversionModel | None = None) -> Conv
     elif warm_start:
         log.info("The warm-start model has other features or another method, so the fit starts cold.")
     reach_days = methods.lookup(config.training.method, config).reach_days(config)
-    with blocks_of(outcomes.known_clicks(reach_days), config) as rows:
+    clicks = outcomes.known_clicks(reach_days)
+    with blocks_of(clicks, config, verdict.as_of) as rows:
         try:
-            model = fit(rows, LabelCounts.of(rows, config), config, verdict.as_of, starts)
+            model = fit(
+                rows, LabelCounts.of(rows, config), config, verdict.as_of, starts, fields.families(clicks, config)
+            )
         except ShortHistoryError as error:
             causes = [verdict.describe(each) for each in verdict.reported if each.hides_conversions][:3]
             raise ShortHistoryError("\n".join([str(error), *causes])) from None
     return replace(model, features=outcomes.features)
 
 
-def blocks_of(clicks: DataFrame, config: Config) -> AbstractContextManager[SparkDataset]:
+def blocks_of(clicks: DataFrame, config: Config, as_of: int) -> AbstractContextManager[SparkDataset]:
     partitions = config.training.partitions or clicks.sparkSession.sparkContext.defaultParallelism
     if config.training.keep_pending < 1:
         clicks = _thinned(clicks, config.training.keep_pending)
     rows = clicks.repartition(partitions, CONTENT).select(
         F.col(BUCKETS).alias("buckets"),
+        ((as_of - F.col(TIME)) / times.DAY).alias("age_days"),
         (F.col(KNOWN_FOR) / times.DAY).alias("elapsed_days"),
         (F.col(DELAY) / times.DAY).alias("delay_days"),
         (F.col(GAP_FROM) / times.DAY).alias("gap_from_days"),
@@ -87,18 +93,19 @@ def _blocks(batches: Iterator[Any]) -> Iterator[Block]:
         yield scoring.to_block(batch, batch.schema.names)
 
 
-def fit(rows: Dataset, labels: LabelCounts, config: Config, as_of: int, starts: Starts) -> ConversionModel:
+def fit(
+    rows: Dataset, labels: LabelCounts, config: Config, as_of: int, starts: Starts, families: Families | None = None
+) -> ConversionModel:
     """Trains the config's method. `starts` gives each stage's starting point, and receives its result."""
-    name, training = config.training.method, config.training
+    name = config.training.method
     method = methods.lookup(name, config)
     labels.require_sound(config, as_of)
     labels.require_history(name, method.least_days(config), as_of)
     size = "" if method.lag_days(config) else f" to {labels.clicks:,} clicks with {labels.conversions:,} conversions"
     log.info("Fitting %s%s", name, size)
-    span = Span(config.window_days, config.history_days, config.half_life_days)
-    settings = trainer.Settings(
-        config.features.bits, config.l2, training.delay_l2 or config.l2, training.tolerance, training.max_passes
-    )
+    settings = fields.trainer_settings(config, method, families)
+    drifts = settings.structure.drifts
+    span = Span(config.window_days, config.history_days, math.inf if drifts else config.half_life_days)
     rows = rows if method.learns_around_gaps else rows.map(cut_at_gaps)
     fitter = Fitter(name, rows, span, config.tau_days, labels.oldest_days, settings, starts)
     trained = method.train(fitter)
@@ -121,6 +128,7 @@ def fit(rows: Dataset, labels: LabelCounts, config: Config, as_of: int, starts: 
         as_of,
         config.window_days,
         loss,
-        config.settings,
+        config.settings(drifts, settings.learns_l2),
         record,
+        fields.learned(main.linear, config, settings),
     )

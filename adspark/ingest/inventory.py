@@ -42,6 +42,8 @@ class Events(NamedTuple):
     files: dict[str, FileCounts]  # by URI
     dialect: Dialect
     columns: tuple[str, ...]  # all that the log has, whether or not the frame keeps them
+    has_unlisted_days: bool = False  # dated folders were passed over, so `files` doesn't tell how old the log is
+    is_whole: bool = False  # the frame has every event, whatever the period
 
 
 def day() -> Column:

@@ -53,7 +53,7 @@ class Reader:
                     if found is None:
                         raise self.source.is_empty()
                     cleanup.push(attempt.pop_all())
-                    return found
+                    return found._replace(has_unlisted_days=bool(listing.passed_over))
 
     def _read(self, listing: Listing, period: Period, cleanup: ExitStack) -> Events | None:
         # The store holds composed text, which a model from before that rule must not see.
@@ -92,4 +92,4 @@ class Reader:
             frame = frame.drop(*(name for name in present if name not in wanted.names))
         if rows.is_text:
             frame = cleanup.enter_context(on_disk(frame))
-        return Events(frame, inventory.take(frame, rows), found, present)
+        return Events(frame, inventory.take(frame, rows), found, present, is_whole=not listing.passed_over)

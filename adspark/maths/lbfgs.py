@@ -17,6 +17,15 @@ _ARMIJO, _WOLFE = 1e-4, 0.9
 _TRIALS = 12
 
 
+class Stop(NamedTuple):
+    """Stop once the gain of the last `steps` and the next one's promise are together under `tolerance`."""
+
+    tolerance: float
+    max_passes: int
+    steps: int = 3
+    least_steps: int = 0
+
+
 class Minimum(NamedTuple):
     point: Vector
     objective: float
@@ -25,31 +34,60 @@ class Minimum(NamedTuple):
     gap: float  # an estimate of objective − optimum
 
 
+class Memory:
+    """The latest steps, each with the change in the gradient that it made."""
+
+    def __init__(self) -> None:
+        self.pairs: deque[tuple[Vector, Vector, float]] = deque(maxlen=MEMORY)
+
+    def add(self, moved: Vector, turned: Vector) -> None:
+        curvature = float(moved @ turned)
+        if curvature > 0:  # the likelihood is not convex everywhere
+            self.pairs.append((moved, turned, curvature))
+
+    def add_to_diagonal(self, change: Vector) -> None:
+        """When only the penalty changes, all that was learned of the data's curvature still holds."""
+        for _ in range(len(self.pairs)):
+            moved, turned, _ = self.pairs.popleft()
+            self.add(moved, turned + change * moved)
+
+    def direction(self, gradient: Vector, precondition: Callable[[Vector], Vector]) -> Vector:
+        """The two-loop recursion. The initial inverse Hessian is the preconditioner, scaled to the last step."""
+        direction, factors = -gradient, []
+        for moved, turned, curvature in reversed(self.pairs):
+            factors.append(float(moved @ direction) / curvature)
+            direction = saxpy(turned, direction, a=-factors[-1])
+        direction = precondition(direction)
+        if self.pairs:
+            _, turned, curvature = self.pairs[-1]
+            direction *= curvature / float(turned @ precondition(turned))
+        for (moved, turned, curvature), factor in zip(self.pairs, reversed(factors), strict=True):
+            direction = saxpy(moved, direction, a=factor - float(turned @ direction) / curvature)
+        return direction
+
+
 def minimise(
     function: Callable[[Vector], tuple[float, Vector]],
     point: Vector,
     precondition: Callable[[Vector], Vector],
-    tolerance: float,
-    max_passes: int,
+    stop: Stop,
     on_pass: Callable[[int, float], None] = lambda *_: None,
+    memory: Memory | None = None,
 ) -> Minimum:
-    """Stops once the last three steps' gain and the next one's promise are together under `tolerance`."""
     value, gradient = function(point)
-    trace, accepted = [value], [value]
+    trace, accepted, memory = [value], [value], memory or Memory()
     on_pass(1, value)
     if not (math.isfinite(value) and np.isfinite(gradient).all()):
         return Minimum(point, value, trace, "not_finite", math.inf)
-    pairs: deque[tuple[Vector, Vector, float]] = deque(maxlen=MEMORY)
-    scale = 1.0
     while True:
-        direction = _direction(gradient, pairs, precondition, scale)
+        direction = memory.direction(gradient, precondition)
         slope = float(gradient @ direction)
-        gap = abs(slope) / 2 + accepted[-min(4, len(accepted))] - value
-        if gap <= tolerance:
+        gap = abs(slope) / 2 + accepted[-min(stop.steps + 1, len(accepted))] - value
+        if gap <= stop.tolerance and (len(accepted) > stop.least_steps or not slope):
             return Minimum(point, value, trace, "converged", gap)
 
         step, low, high, best = 1.0, 0.0, math.inf, None
-        for _ in range(min(_TRIALS, max_passes - len(trace))):
+        for _ in range(min(_TRIALS, stop.max_passes - len(trace))):
             trial = saxpy(direction, point.copy(), a=step)
             trial_value, trial_gradient = function(trial)
             if trial_value <= value + _ARMIJO * step * slope:
@@ -60,37 +98,18 @@ def minimise(
             on_pass(len(trace), trace[-1])
             if best and (high < math.inf or trial_gradient @ direction >= _WOLFE * slope):
                 break
-            if best is None and -slope * step < tolerance / 100:  # what is left to gain is rounding error
+            if best is None and -slope * step < stop.tolerance / 100:  # what is left to gain is rounding error
                 break
             step = 4 * step if low else _shorter(step, slope, trial_value - value)
         if best is None:
-            reason = "max_passes" if len(trace) >= max_passes else "stalled"
-            if reason == "stalled" and abs(slope) / 2 <= tolerance:
+            reason = "max_passes" if len(trace) >= stop.max_passes else "stalled"
+            if reason == "stalled" and abs(slope) / 2 <= stop.tolerance:
                 reason, gap = "converged", abs(slope) / 2
             return Minimum(point, value, trace, reason, gap)
 
-        moved, turned = best[0] - point, best[2] - gradient
-        curvature = float(moved @ turned)
-        if curvature > 0:  # the likelihood is not convex everywhere
-            pairs.append((moved, turned, curvature))
-            scale = curvature / float(turned @ precondition(turned))
+        memory.add(best[0] - point, best[2] - gradient)
         point, value, gradient = best
         accepted.append(value)
-
-
-def _direction(
-    gradient: Vector, pairs: deque[tuple[Vector, Vector, float]], precondition: Callable[[Vector], Vector], scale: float
-) -> Vector:
-    """The two-loop recursion, with `scale · precondition` as the initial inverse Hessian."""
-    direction, factors = -gradient, []
-    for moved, turned, curvature in reversed(pairs):
-        factors.append(float(moved @ direction) / curvature)
-        direction = saxpy(turned, direction, a=-factors[-1])
-    direction = precondition(direction)
-    direction *= scale
-    for (moved, turned, curvature), factor in zip(pairs, reversed(factors), strict=True):
-        direction = saxpy(moved, direction, a=factor - float(turned @ direction) / curvature)
-    return direction
 
 
 def _shorter(step: float, slope: float, rise: float) -> float:

@@ -1,11 +1,9 @@
-"""The objective of every fit, and its gradient, as one aggregation over blocks:
+"""The data's part of every fit's objective, Σ weight · loss(margins, shape), as one aggregation over blocks.
 
-    Σ weight · loss(margins, shape) + Σ l2[m]/2 · ‖weights[:, m]‖² + SHARED_L2/2 · ‖intercepts, shape‖²
-
-A row's margins are the intercepts plus the weights of its buckets. Sums are never divided by the rows.
+A row's margins are the intercepts plus the weights of its tokens.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +12,7 @@ import numpy as np
 from adspark.maths import sparse
 from adspark.maths.dataset import Block, Dataset
 from adspark.maths.losses import LANES, Loss
-from adspark.maths.tally import SHARED_L2, merge_sparse
+from adspark.maths.tally import merge_sparse
 
 
 class Parts(NamedTuple):
@@ -30,10 +28,7 @@ class Parts(NamedTuple):
 class Layout:
     loss: Loss
     buckets: int
-
-    @property
-    def common(self) -> int:
-        return min(self.buckets, sparse.MAX_COMMON)
+    common: int
 
     @property
     def _sizes(self) -> list[int]:
@@ -41,20 +36,17 @@ class Layout:
         rare = self.buckets - self.common
         return [self.common * family.margins, rare * family.rare_margins, family.margins, self.loss.shapes]
 
+    @property
+    def size(self) -> int:
+        return sum(self._sizes)
+
     def zeros(self) -> np.ndarray:
-        return np.zeros(sum(self._sizes), np.float32)
+        return np.zeros(self.size, np.float32)
 
     def split(self, vector: np.ndarray) -> Parts:
         common, rare, intercepts, shape = np.split(vector, np.cumsum(self._sizes[:-1]))
         family = self.loss.family
         return Parts(common.reshape(-1, family.margins), rare.reshape(-1, family.rare_margins), intercepts, shape)
-
-    def per_margin(self, values: np.ndarray, shared: float) -> np.ndarray:
-        """A vector with one value for each margin's weights, and another for the intercepts and shape."""
-        vector = self.zeros() + np.float32(shared)
-        parts = self.split(vector)
-        parts.common[:], parts.rare[:] = values, values[: parts.rare.shape[1]]
-        return vector
 
 
 class Partial(NamedTuple):
@@ -72,59 +64,62 @@ class Partial(NamedTuple):
         return gradient
 
 
+def with_margins(blocks: Iterable[Block], layout: Layout, parts: Parts) -> Iterator[tuple[Block, np.ndarray]]:
+    count = layout.loss.family.margins
+    table = np.zeros((layout.common + 1, LANES), np.float32)
+    table[:-1, :count] = parts.common
+    intercepts = np.pad(parts.intercepts, (0, LANES - count))
+    for block in blocks:
+        margins = np.tile(intercepts, (len(block["label"]), 1))
+        sparse.gather(block["common"], block["rare"], block["rare_row"], table, parts.rare, margins)
+        yield block, margins
+
+
+class Scatter:
+    """Sums rows' values into their tokens' places: in float32 within a block, and in float64 across blocks."""
+
+    def __init__(self, common: int, rare: np.ndarray) -> None:
+        self._of_block = np.zeros((common + 1, LANES), np.float32)
+        self._common, self._rare, self.total = np.zeros(self._of_block.shape), rare, np.zeros(LANES)
+
+    def add(self, block: Block, values: np.ndarray) -> None:
+        sparse.scatter(block["common"], block["rare"], block["rare_row"], values, self._of_block, self._rare)
+        self._common += self._of_block
+        self._of_block[:] = 0
+        self.total += np.ones(len(values), np.float32) @ values
+
+    @property
+    def common(self) -> np.ndarray:
+        return self._common[:-1]
+
+
 def loss_and_gradient(blocks: Iterable[Block], layout: Layout, point: np.ndarray) -> Partial:
     """The bare kernel: all that an executor does in one pass."""
     gradient = layout.zeros()
     parts, d_parts, count = layout.split(point), layout.split(gradient), layout.loss.family.margins
-    table = np.zeros((layout.common + 1, LANES), np.float32)
-    table[:-1, :count] = parts.common
-    intercepts = np.pad(parts.intercepts, (0, LANES - count))
-    # float32 sums stay within one block; across blocks they are float64.
-    d_block, d_table = np.zeros_like(table), np.zeros(table.shape)
-    loss_sum, d_intercepts, d_shape, rare_tokens = 0.0, np.zeros(LANES), np.zeros(layout.loss.shapes), 0
-    for block in blocks:
-        tokens = block["common"], block["rare"], block["rare_row"]
-        margins = np.tile(intercepts, (len(block["label"]), 1))
-        sparse.gather(*tokens, table, parts.rare, margins)
+    sums, loss_sum, d_shape, rare_tokens = Scatter(layout.common, d_parts.rare), 0.0, np.zeros(layout.loss.shapes), 0
+    for block, margins in with_margins(blocks, layout, parts):
         result = layout.loss(margins, parts.shape, block["label"], block["time"], block["weight"], block.get("gaps"))
-        sparse.scatter(*tokens, result.d_margins, d_block, d_parts.rare)
-        d_table += d_block
-        d_block[:] = 0
+        sums.add(block, result.d_margins)
         loss_sum += result.losses.sum()
-        d_intercepts += np.ones(len(margins), np.float32) @ result.d_margins
         d_shape += result.d_shape
         rare_tokens += len(block["rare"])
-    d_parts.common[:], d_parts.intercepts[:], d_parts.shape[:] = d_table[:-1, :count], d_intercepts[:count], d_shape
+    d_parts.common[:], d_parts.intercepts[:], d_parts.shape[:] = sums.common[:, :count], sums.total[:count], d_shape
     if rare_tokens < len(d_parts.rare) / 4:
         indices = np.flatnonzero(gradient != 0).astype(np.int32)
         return Partial(loss_sum, indices, gradient[indices])
     return Partial(loss_sum, None, gradient)
 
 
-class Objective:
-    def __init__(self, blocks: Dataset, layout: Layout, l2: np.ndarray) -> None:
-        self.blocks, self.layout = blocks, layout
-        self.l2 = layout.per_margin(l2, SHARED_L2)
+def data_term(blocks: Dataset, layout: Layout, point: np.ndarray) -> tuple[float, np.ndarray]:
+    def merge(a: Partial, b: Partial) -> Partial:
+        if a.indices is None or b.indices is None:
+            return Partial(a.loss_sum + b.loss_sum, None, a.dense(layout) + b.dense(layout))
+        indices, values = merge_sparse((a.indices, a.gradient), (b.indices, b.gradient))
+        total = Partial(a.loss_sum + b.loss_sum, indices, values)
+        return total if 2 * len(indices) < layout.size else Partial(total.loss_sum, None, total.dense(layout))
 
-    def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
-        loss_sum, gradient = self.data_term(self.layout, point)
-        return self.penalised(point, loss_sum, gradient)
-
-    def penalised(self, point: np.ndarray, loss_sum: float, gradient: np.ndarray) -> tuple[float, np.ndarray]:
-        pull = self.l2 * point
-        penalty = float(np.einsum("i,i", pull, point, dtype=float)) / 2
-        return loss_sum + penalty, np.add(pull, gradient, out=pull)
-
-    def data_term(self, layout: Layout, point: np.ndarray) -> tuple[float, np.ndarray]:
-        def merge(a: Partial, b: Partial) -> Partial:
-            if a.indices is None or b.indices is None:
-                return Partial(a.loss_sum + b.loss_sum, None, a.dense(layout) + b.dense(layout))
-            indices, values = merge_sparse((a.indices, a.gradient), (b.indices, b.gradient))
-            total = Partial(a.loss_sum + b.loss_sum, indices, values)
-            return total if 2 * len(indices) < size else Partial(total.loss_sum, None, total.dense(layout))
-
-        size = len(point)
-        total = self.blocks.aggregate(
-            lambda blocks, shared: loss_and_gradient(blocks, layout, shared), merge, point, point.nbytes
-        )
-        return float(total.loss_sum), total.dense(layout)
+    total = blocks.aggregate(
+        lambda blocks, shared: loss_and_gradient(blocks, layout, shared), merge, point, point.nbytes
+    )
+    return float(total.loss_sum), total.dense(layout)

@@ -89,3 +89,24 @@ def add_gram(common: A, weight: A, gram: A) -> None:
         for a in range(count):
             for b in range(count):
                 gram[present[a], present[b]] += weight[row]
+
+
+@compiled()
+def count_buckets(buckets: A, found: A) -> None:
+    """`found` has, for each bucket, its count, which stops at the largest that fits, and the last field it is in."""
+    for row in range(len(buckets)):
+        for field in range(buckets.shape[1]):
+            bucket = np.uintp(buckets[row, field])
+            found[bucket, 0] += found[bucket, 0] < 2**31 - 1
+            found[bucket, 1] = max(found[bucket, 1], field)
+
+
+@compiled()
+def move_to_cells(positions: A, shift: A, drifting: int, common: int, common_cells: int) -> None:
+    """In place: a drifting bucket moves by its row's `shift`, and a rare one past the cells that this takes."""
+    for row in range(len(positions)):
+        for token in range(positions.shape[1]):
+            position = positions[row, token]
+            positions[row, token] += (
+                shift[row] if position < drifting else (common_cells - common) * (position >= common)
+            )

@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize
 
+from adspark.maths import drift, sparse
 from adspark.maths.dataset import Block, Dataset
 from adspark.maths.losses import Loss
+from adspark.maths.structure import OWN_BUCKETS
 
 SHARED_L2 = 0.01  # on intercepts and shape: only enough to keep the bias of an empty delay bucket finite
 _TIME_EDGES = np.geomspace(1e-4, 1e3, 400)
@@ -16,8 +18,12 @@ _TIME_EDGES = np.geomspace(1e-4, 1e3, 400)
 class Tally(NamedTuple):
     buckets: np.ndarray  # ascending
     counts: np.ndarray  # tokens in each
+    fields: np.ndarray  # the column that each occurs in; where hashes collide, the last
+    field_count: int
     rows: int
     cells: np.ndarray  # Σ weight, Σ weight · label and Σ weight · time of rows alike in label and time
+    epoch_weights: np.ndarray
+    oldest_days: float
 
     @property
     def weight_sum(self) -> float:
@@ -29,25 +35,43 @@ class Tally(NamedTuple):
 
 
 def take(examples: Dataset, bits: int) -> Tally:
-    def count(blocks: Iterable[Block], _: None) -> Tally:
-        counts, cells, rows = np.zeros(2**bits, np.float32), np.zeros((3, 2 * (len(_TIME_EDGES) + 1))), 0
-        for block in blocks:
-            np.add.at(counts, block["buckets"].ravel(), np.float32(1))  # saturates at 2²⁴, which ranks as well
-            weight, label, time = block["weight"], block["label"], block["time"]
-            cell = 2 * np.searchsorted(_TIME_EDGES, time) + (label > 0.5)
-            cells += [np.bincount(cell, weight * factor, cells.shape[1]) for factor in (1, label, time)]
-            rows += len(weight)
-        buckets = np.flatnonzero(counts > 0).astype(np.int32) if rows else np.zeros(0, np.int32)
-        return Tally(buckets, counts[buckets], rows, cells)
-
-    def merge(a: Tally, b: Tally) -> Tally:
-        buckets, counts = merge_sparse((a.buckets, a.counts), (b.buckets, b.counts))
-        return Tally(buckets, counts, a.rows + b.rows, a.cells + b.cells)
-
-    return examples.aggregate(count, merge, result_bytes=8 * 2**bits)
+    return examples.aggregate(_count, _merge, 2**bits + OWN_BUCKETS, result_bytes=10 * 2**bits)
 
 
-def merge_sparse(a: tuple[np.ndarray, np.ndarray], b: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def _count(blocks: Iterable[Block], size: int) -> Tally:
+    found, cells = np.zeros((size, 2), np.int32), np.zeros((3, 2 * (len(_TIME_EDGES) + 1)))
+    rows, field_count, epoch_weights, oldest_days = 0, 0, np.zeros(len(drift.EPOCH_STARTS)), 0.0
+    for block in blocks:
+        weight, label, time = block["weight"], block["label"], block["time"]
+        sparse.count_buckets(np.require(block["buckets"], np.int32, ["C", "W"]), found)
+        cell = 2 * np.searchsorted(_TIME_EDGES, time) + (label > 0.5)
+        cells += [np.bincount(cell, weight * factor, cells.shape[1]) for factor in (1, label, time)]
+        rows, field_count = rows + len(weight), max(field_count, block["buckets"].shape[1])
+        if "age" in block:
+            epoch_weights += np.bincount(drift.epoch_of(block["age"]), weight, len(epoch_weights))
+            oldest_days = max(oldest_days, float(block["age"].max(initial=0)))
+    buckets = np.flatnonzero(found[:, 0] > 0).astype(np.int32) if rows else np.zeros(0, np.int32)
+    counts, fields = found[buckets, 0].astype(np.float32), found[buckets, 1].astype(np.int16)
+    return Tally(buckets, counts, fields, field_count, rows, cells, epoch_weights, oldest_days)
+
+
+def _merge(a: Tally, b: Tally) -> Tally:
+    buckets, counts = merge_sparse((a.buckets, a.counts), (b.buckets, b.counts))
+    return Tally(
+        buckets,
+        counts,
+        merge_sparse((a.buckets, a.fields), (b.buckets, b.fields), np.maximum)[1],
+        max(a.field_count, b.field_count),
+        a.rows + b.rows,
+        a.cells + b.cells,
+        a.epoch_weights + b.epoch_weights,
+        max(a.oldest_days, b.oldest_days),
+    )
+
+
+def merge_sparse(
+    a: tuple[np.ndarray, np.ndarray], b: tuple[np.ndarray, np.ndarray], combine: np.ufunc = np.add
+) -> tuple[np.ndarray, np.ndarray]:
     """The sum of two vectors, each given as ascending indices and their values."""
     indices, values = np.concatenate([a[0], b[0]]), np.concatenate([a[1], b[1]])
     if not len(indices):
@@ -55,7 +79,7 @@ def merge_sparse(a: tuple[np.ndarray, np.ndarray], b: tuple[np.ndarray, np.ndarr
     order = np.argsort(indices, kind="stable")  # merges the two runs in linear time
     indices = indices[order]
     starts = np.flatnonzero(np.diff(indices, prepend=-1))
-    return indices[starts], np.add.reduceat(values[order], starts)
+    return indices[starts], combine.reduceat(values[order], starts)
 
 
 def fit_constant(tally: Tally, loss: Loss) -> tuple[np.ndarray, np.ndarray]:

@@ -87,6 +87,12 @@ class Features:
             buckets.append(digest & mask)
         return buckets
 
+    def numeric_bins(self, name: str) -> list[int]:
+        """The buckets of a numeric field's bins, from the most negative number to the largest."""
+        seed, sizes = xxh64_intdigest(name.encode(), SEED), range(values.SMALLEST_BIN, values.LARGEST_BIN + 1)
+        texts = [*(f"-{size}" for size in reversed(sizes)), "0", *(f"+{size}" for size in sizes)]
+        return [xxh64_intdigest(text.encode(), seed) & (1 << self.bits) - 1 for text in texts]
+
     def describe(self, row: Mapping[str, Any]) -> list[tuple[Token, tuple[str, ...]]]:
         """Each token's fields, and their canonical texts."""
         texts = dict(zip(self.fields, self.texts(row), strict=True))

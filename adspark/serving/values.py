@@ -16,6 +16,7 @@ NULL_CATEGORIES = ("NULL", "null", "Null", "\\N", "None", "NaN", "nan", "<NA>", 
 TRUTH_WORDS = ("True", "TRUE", "False", "FALSE")
 EDGE_NUDGE = 1e-9  # moves bucket edges off the powers of two, where two libraries' logarithms could round apart
 LARGEST = 2.0**63
+SMALLEST_BIN, LARGEST_BIN = -80, 126  # of the numbers from 1e-12 on, which share strength with their neighbours
 
 WHOLE_NUMBER = r"(-?[0-9]+)\.0+"
 DECORATION = r"[\s\u00a0\u202f'’$€£¥\u3000]"

@@ -6,6 +6,7 @@ import pytest
 from adspark.conversion import forecasting, methods
 from adspark.errors import InputError
 from adspark.simulate.conversion_world import World
+from benchmarks import accuracy, incidents
 from benchmarks.lab import Lab, as_scored, log_loss
 
 
@@ -48,3 +49,15 @@ def test_the_forecast_total_is_near_the_truth(lab):
     terms = forecasting.click_terms(as_scored(lab.between(20, 50, 50), 50), lab.train(50))
     converted = np.isfinite(lab.between(20, 50)["delay_days"]).sum()
     assert terms["pending"].sum() == pytest.approx(converted - terms["observed"].sum(), rel=0.05)
+
+
+def test_learned_priors_beat_a_fixed_penalty_even_with_labels_from_the_future(lab):
+    variants = {"default": {}, "fixed": accuracy.FIXED, "fixed oracle": accuracy.FIXED | {"method": "oracle"}}
+    found = accuracy.compare(lab, range(75, 76), variants)
+    assert found["loss"]["default"] < min(0.65 * found["loss"]["fixed"], found["loss"]["fixed oracle"])
+    assert 0.85 < found["covered"]["default"] < 0.95
+
+
+def test_a_rate_that_triples_is_bid_on_within_five_days():
+    found = incidents.after_a_change(World(seed=22, days=68, clicks_per_day=3000, rate=0.3), "third-rate", [5])
+    assert found["night 5"].min() > 0.8

@@ -58,7 +58,7 @@ def test_olists_rates_match_an_independent_implementation(spark, examples, cut_o
     values |= {"features": {}, "training": {"history_days": 60, "half_life_days": float("inf")}}
     config, as_of = base.build(Config, values, folder=str(examples)), times.parse(cut_off)
     with outcomes.as_of(Logs.of(spark, config, as_of), as_of) as found:
-        with training.blocks_of(found.known_clicks(60), config) as cached:
+        with training.blocks_of(found.known_clicks(60), config, as_of) as cached:
             rows = LocalDataset(cached.aggregate(lambda blocks, _: list(blocks), lambda a, b: a + b))
     for method, rate, margin in [
         ("naive", naive, 0.002),
@@ -92,3 +92,12 @@ def test_no_night_on_a_real_log_is_stopped(real_data, name):
     nights = real_logs.nights_of(real_data, name)
     assert [night.objections for night in nights if night.objections] == []
     assert sum(bool(night.alarms) for night in nights) <= 5  # Christmas and Easter are silences
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "best_of_others"),  # the lower of LightGBM's and of waiting for the labels, with 0.2.0's defaults
+    [("bpi2012-loans", 0.4187), ("online-retail", 0.5308), ("cdnow", 0.5671), ("road-fines", 0.6042)],
+)
+def test_the_default_is_ahead_on_real_logs(real_data, name, best_of_others):
+    assert real_logs.losses(real_data, name, {"default": {}})["default"] <= best_of_others

@@ -9,13 +9,15 @@ from adspark.errors import InputError
 from adspark.maths import trainer
 from adspark.maths.dataset import LocalDataset
 from adspark.maths.losses import Loss, delay_edges
+from adspark.maths.problem import set_up
 
 LOSS, SETTINGS = Loss("bucketed", delay_edges(30)), trainer.Settings(bits=24, l2=3.0, delay_l2=3.0)
 
 
 def objective_at(examples):
-    with trainer.set_up(examples, LOSS, SETTINGS) as problem:
-        point = np.random.default_rng(1).normal(0, 0.3, len(problem.point(None))).astype(np.float32)
+    with set_up(examples, LOSS, SETTINGS.structure, SETTINGS.bits) as problem:
+        trainer.Learner(problem, SETTINGS, None)
+        point = np.random.default_rng(1).normal(0, 0.3, len(problem.start(None))).astype(np.float32)
         return problem.objective(point)
 
 

@@ -59,7 +59,7 @@ def test_a_fit_with_rare_buckets_equals_scikit_learn():
 def test_the_fast_kernel_equals_sparse_matrix_products(loss, width):
     random, rows = np.random.default_rng(2), examples()
     positions = (random.random((4000, 7)) ** 0.3 * width).astype(np.int32)
-    layout = Layout(loss, width)
+    layout = Layout(loss, width, sparse.MAX_COMMON)
     point = random.normal(0, 0.3, len(layout.zeros())).astype(np.float32)
     block = sparse.lay_out(positions, layout.common) | {name: rows[name] for name in ("label", "time", "weight")}
     found = loss_and_gradient([block], layout, point)

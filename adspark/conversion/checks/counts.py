@@ -36,6 +36,9 @@ class Grid(NamedTuple):
     def start(self) -> int:
         return self.end - self.steps * self.step
 
+    def longer_by(self, days: float) -> "Grid":
+        return self._replace(steps=self.steps + math.ceil(days * self.steps_a_day))
+
     def lags(self, window_days: float) -> int:
         """How many steps, from a click's own on, its conversion may fall in."""
         return min(math.ceil(times.span(window_days) / self.step) + 1, self.steps)
@@ -61,3 +64,15 @@ class Counts:
     conversions: pd.DataFrame  # advertiser, step, status, has_hours
     leads: pd.DataFrame  # of conversions that a click follows: advertiser, step, bin
     arrivals: pd.DataFrame  # if conversions have `received`: advertiser, hour (since 1970), lag_bin
+
+    def latest(self, grid: Grid) -> "Counts":
+        """On a shorter grid with the same end."""
+        dropped = self.grid.steps - grid.steps
+        if not dropped:
+            return self
+        clicks, conversions, leads = (
+            table[table["step"] >= dropped].assign(step=lambda kept: kept["step"] - dropped)
+            for table in (self.clicks, self.conversions, self.leads)
+        )
+        arrivals = self.arrivals[self.arrivals["hour"] >= grid.start // times.HOUR]
+        return Counts(grid, self.unit_name, clicks, conversions, leads, arrivals)

@@ -5,6 +5,8 @@ from typing import Any
 
 from adspark import times
 
+TOO_EARLY = "too early to tell"
+
 
 @dataclass(frozen=True)
 class Incident:

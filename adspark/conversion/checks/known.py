@@ -8,7 +8,7 @@ from adspark import times
 from adspark.config.conversion import Config, Stretch
 from adspark.conversion.checks import clocks, copies, uploads
 from adspark.conversion.checks.counts import Counts
-from adspark.conversion.checks.incidents import Incident
+from adspark.conversion.checks.incidents import TOO_EARLY, Incident
 from adspark.conversion.checks.search import Search
 
 _ALARM_LASTS = 3 * times.DAY  # after an incident has ended
@@ -31,6 +31,11 @@ class Verdict:
     as_of: int
     unit_name: str
     incidents: tuple[Incident, ...] = ()
+    doubts: tuple[Incident, ...] = ()  # too old or too early to be news, but a model must not learn from them
+
+    @property
+    def for_fitting(self) -> "Verdict":
+        return Verdict(self.as_of, self.unit_name, (*self.incidents, *self.doubts))
 
     @property
     def reported(self) -> list[Incident]:
@@ -92,7 +97,18 @@ def judge(counts: Counts, config: Config) -> Verdict:
     found += _not_uploaded(counts)
     if checks.missing_data and len(counts.clicks):
         found += Search(counts, config, found).incidents()
-    return Verdict(as_of, counts.unit_name, tuple(_aged(incident, as_of) for incident in found))
+    incidents = tuple(_aged(each, as_of) for each in found if each.kind != TOO_EARLY)
+    return Verdict(as_of, counts.unit_name, incidents, tuple(each for each in found if each.kind == TOO_EARLY))
+
+
+def with_older(verdict: Verdict, whole: Counts, recent_from: int, config: Config) -> Verdict:
+    """The days before those of the verdict are judged apart, so that the length of a history changes no alarm."""
+    if whole.grid.start >= recent_from:
+        return verdict
+    found = (each for each in judge(whole, config).incidents if each.start < recent_from)
+    return replace(
+        verdict, doubts=(*verdict.doubts, *(replace(each, end=min(each.end, recent_from)) for each in found))
+    )
 
 
 def _stated(stretch: Stretch) -> Incident:

@@ -71,7 +71,8 @@ def _peaks(seen: np.ndarray, expected: np.ndarray) -> np.ndarray:
 
 
 def judge(cells: pd.DataFrame, counts: Counts, config: Config) -> tuple[dict[str, Any], list[str]]:
-    """The findings and the alarms. `cells` has advertiser, campaign, day (before the cut-off), seen and expected."""
+    """The findings and the alarms. `cells` has advertiser, campaign, day (before the cut-off), and the sums of
+    `adspark.conversion.monitoring.terms`."""
     settings, levels = config.monitor, [name for name in ("advertiser", "campaign") if getattr(config.clicks, name)]
     cells = _in_rhythm(cells, counts, config)
     strata = cells.groupby(["advertiser", "campaign"]).ngroup().to_numpy()
@@ -99,7 +100,8 @@ def judge(cells: pd.DataFrame, counts: Counts, config: Config) -> tuple[dict[str
         for subject, found in subjects.items()
         if found["alarm"]
     ]
-    findings["level"] = _level(seen[:, :_LEVEL_DAYS].sum(), expected[:, :_LEVEL_DAYS].sum(), rate)
+    latest = cells[cells["day"] < _LEVEL_DAYS]
+    findings["level"] = _level(latest["seen"].sum(), latest["fitted"].sum(), rate)
     if findings["level"]["alarm"]:
         alarms.append(
             f"The model is far off: the last {_LEVEL_DAYS} days' clicks have "
@@ -126,7 +128,9 @@ def _in_rhythm(cells: pd.DataFrame, counts: Counts, config: Config) -> pd.DataFr
         2 * counts.conversions["count"][counts.conversions["has_hours"]].sum() < counts.conversions["count"].sum()
     )
     is_judged = cells["day"] >= (2 if has_dates_alone else 0)
-    return cells.assign(seen=cells["seen"] * is_judged, expected=cells["expected"] * factor * is_judged)
+    return cells.assign(
+        seen=cells["seen"] * is_judged, **{name: cells[name] * factor * is_judged for name in ("expected", "fitted")}
+    )
 
 
 def _by_weekday(cohorts: Cohorts, grid: Grid, prior: np.ndarray) -> np.ndarray:

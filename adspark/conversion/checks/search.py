@@ -12,7 +12,7 @@ from adspark.config.conversion import Config
 from adspark.conversion.checks import shortfall
 from adspark.conversion.checks.counts import Counts
 from adspark.conversion.checks.expectation import Cohorts, Pattern, cohorts_of
-from adspark.conversion.checks.incidents import Incident
+from adspark.conversion.checks.incidents import TOO_EARLY, Incident
 from adspark.conversion.checks.shortfall import Shortfall
 
 _LEAST_CONVERSIONS = 10  # with fewer, no silence of a unit's own could be told from chance
@@ -45,7 +45,8 @@ class Search:
         found = self._without_conversions()
         for each in self._in_the_whole_log():
             found.append(self._incident(None, each))
-            self._units = {unit: own.without(each.first - 1, each.end + 1) for unit, own in self._units.items()}
+            if not each.is_too_early:
+                self._units = {unit: own.without(each.first - 1, each.end + 1) for unit, own in self._units.items()}
         for unit in self._large if self._unit_name else []:
             unmatched = self._unmatched.get(unit) if self._unit_name == "advertiser" else None
             own = self._judge(unmatched).find(self._units[unit])
@@ -89,7 +90,9 @@ class Search:
         grid, is_silent = self._grid, found.seen <= shortfall.SILENT * found.due
         account = f"{found.seen:,.0f} conversions, where its clicks should have brought about {found.due:,.0f}."
         kind = "silence" if is_silent else "shortfall"
-        if found.went_unmatched:
+        if found.is_too_early:
+            kind = TOO_EARLY
+        elif found.went_unmatched:
             kind, account = "unmatched", f"{account} About as many more matched no click: check the user ids."
         elif is_silent and not self._has_conversions_before(unit, found.first):
             kind, account = "late start", f"{account} Its conversions start later than its clicks."

@@ -27,6 +27,8 @@ _MADE_UP = 0.5  # the share of a shortfall which, if it turns up just beside it,
 _BESIDE_DAYS = 2
 _MOST_STRETCHES = 6  # any more are this advertiser's habit
 _BASELINE_WEEKS = 4
+# A model follows a fall within days. So the first days of one that may yet prove to be a fault are kept from it.
+_WAITING_DAYS, _WORTH_WAITING = 2, 7.0
 
 Expect = Callable[[Cohorts, Cohorts], np.ndarray]  # learns from the first, and gives the cells due in the second
 
@@ -38,6 +40,7 @@ class Shortfall(NamedTuple):
     due: float
     went_unmatched: bool = False  # the conversions came, but matched no click
     is_habit: bool = False  # it has been silent for about as long before, and then caught up
+    is_too_early: bool = False  # to tell a fault from a real change
 
 
 class Judge(NamedTuple):
@@ -51,6 +54,7 @@ class Judge(NamedTuple):
         before it."""
         found, steps = [], len(cohorts.clicks)
         deferred: list[int] = []  # the lengths of silences that lost nothing
+        waiting = None
         if lost := self._gone_unmatched(cohorts):
             found.append(lost)
             cohorts = cohorts.without(lost.first - 1, lost.end + 1)
@@ -61,7 +65,8 @@ class Judge(NamedTuple):
                 without = cohorts.without(stretch[0] - 1, stretch[1] + 1)
                 cells = self.expect(without, cohorts)
                 shortfall = self._weigh(cohorts, without, cells, *stretch)
-                if shortfall is None:
+                if shortfall is None or shortfall.is_too_early:
+                    waiting = shortfall or waiting
                     break
                 if _was_made_up(cohorts, cells, shortfall, self.steps_a_day):
                     deferred.append(shortfall.end - shortfall.first)
@@ -72,7 +77,8 @@ class Judge(NamedTuple):
         if len(found) > _MOST_STRETCHES:
             deferred += [each.end - each.first for each in found if each.end < steps]
             found = [each for each in found if each.end == steps]
-        return [each._replace(is_habit=each.end - each.first <= 1.5 * max(deferred, default=0)) for each in found]
+        found = [each._replace(is_habit=each.end - each.first <= 1.5 * max(deferred, default=0)) for each in found]
+        return [*found, waiting] if waiting else found
 
     def _worst(self, cohorts: Cohorts, most: float) -> tuple[int, int] | None:
         """The stretch with most evidence beyond what it needs. Steps that expect nothing are taken in at its end."""
@@ -99,8 +105,14 @@ class Judge(NamedTuple):
                 return None
         dispersion = _dispersion(seen[without.judged], due[without.judged])
         evidence = _scan(np.array([inside, outside]), np.array([due_inside, due_outside]), 1.0)[0, 1] / dispersion
+        is_young = end == len(seen) and end - first <= _WAITING_DAYS * self.steps_a_day
+        undecided = (
+            Shortfall(first, end, inside, due_inside, is_too_early=True)
+            if is_young and evidence >= _WORTH_WAITING
+            else None
+        )
         if evidence < self.enough + _MORE_FOR_ANY_STRETCH * (not is_silent or end < len(seen)):
-            return None
+            return undecided
 
         by_conversion = _scan(seen, due, 1.0)[first, end]
         by_click = _scan(cohorts.seen.sum(axis=1), cells.sum(axis=1), 1.0)[:end, first + 1 :].max()
@@ -108,7 +120,7 @@ class Judge(NamedTuple):
         # Where all conversions come at once the two can't differ. Then only a silence is taken for a fault.
         is_surely_silent = inside + 2 * np.sqrt(inside) <= SILENT * due_inside
         is_fault = lead > (-_AGAINST_SILENCE if is_surely_silent else _FOR_PARTIAL_LOSS)
-        return Shortfall(first, end, inside, due_inside) if is_fault else None
+        return Shortfall(first, end, inside, due_inside) if is_fault else undecided
 
     def _gone_unmatched(self, cohorts: Cohorts) -> Shortfall | None:
         """A stretch in which far more conversions matched no click, while about as many were missing from the clicks.

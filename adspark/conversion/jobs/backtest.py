@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 
 from adspark import times
 from adspark.config.conversion import Config
-from adspark.conversion import campaigns, delays, methods, metrics, models, outcomes, training
+from adspark.conversion import campaigns, delays, fields, history, methods, metrics, models, outcomes, training
 from adspark.conversion.checks.labels import NEARLY, LabelCounts, opening_click
 from adspark.conversion.jobs.evaluate import require_known
 from adspark.conversion.logs import Logs
@@ -32,7 +32,7 @@ from adspark.serving.conversion import ConversionModel, FitRecord
 log = logging.getLogger(__name__)
 
 PAPER_METHODS = ("dfm-exponential", "shifted", "naive", "rescale", "stc", "oracle")
-PAPER_TRAINING = {"history_days": 21.0, "half_life_days": math.inf, "l2": None, "delay_l2": None, "keep_pending": 1.0}
+PAPER_TRAINING = {"history_days": 21.0, "half_life_days": math.inf, "delay_l2": None, "keep_pending": 1.0}
 Models = dict[str, ConversionModel]
 
 
@@ -46,18 +46,25 @@ def run(
     names: Sequence[str] = (),
     protocol: str = "default",
 ) -> dict[str, Any]:
-    """The first method is the one that the others are compared with. `naive` and `oracle` always run."""
+    """The first method is the one that the others are compared with. `naive` and `oracle` always run, and
+    outside the paper's protocol so does `constant`."""
     if protocol not in ("default", "paper"):
         raise InputError(f"Unknown protocol '{protocol}'. {nearest(protocol, ['default', 'paper'])}")
     if protocol == "paper":
-        config, names = config.with_training(**PAPER_TRAINING), names or PAPER_METHODS
+        config, names = as_in_the_paper(config), names or PAPER_METHODS
     names = names or [config.training.method, *(name for name in methods.METHODS if name != "dfm-em")]
-    chosen = {name: methods.lookup(name, config) for name in [*names, "naive", "oracle"]}
+    baselines = ["constant"] if protocol == "default" and config.history_days >= config.window_days else []
+    chosen = {name: methods.lookup(name, config) for name in [*names, "naive", "oracle", *baselines]}
     with staged(spark, out, "backtest", config.paths) as result:
         measured = {"protocol": protocol} | _measure(Logs.of(spark, config, as_of), chosen, start, days, as_of)
         result.json("metrics.json", measured)
         result.text("report.html", report.backtest(measured))
     return measured
+
+
+def as_in_the_paper(config: Config) -> Config:
+    """A penalty that is stated is not learned, so Chapelle's is stated."""
+    return config.with_training(**PAPER_TRAINING, l2=config.with_training(l2=None).l2)
 
 
 def _measure(logs: Logs, chosen: dict[str, methods.Method], start: int, days: int, as_of: int) -> dict[str, Any]:
@@ -67,9 +74,8 @@ def _measure(logs: Logs, chosen: dict[str, methods.Method], start: int, days: in
         raise _unsupported("Some test clicks may still convert.", logs, chosen, days, as_of)
     with ExitStack() as stack:
         whole = Period(min(outcomes.earliest(config, start), max(start - reach, 0)), as_of)
-        read = logs.read(whole, stack)
-        read = read._replace(events=stack.enter_context(on_disk(read.events)))
-        final = outcomes.of_events(read, config, Needs.of(config, as_of, whole.start, end), as_of, stack)
+        final = history.longest(logs, Needs.of(config, as_of, whole.start, end), start, as_of, stack)
+        read = final.read._replace(events=stack.enter_context(on_disk(final.read.events)))
         if final.kept_clicks(start, end).isEmpty():
             raise _unsupported("There are no clicks on the test days.", logs, chosen, days, as_of)
         first = _period(final.kept_clicks(start - reach, start))[0]
@@ -84,12 +90,15 @@ def _measure(logs: Logs, chosen: dict[str, methods.Method], start: int, days: in
         for morning in range(start, end, times.DAY):
             log.info("Test day %s", times.show(morning))
             with ExitStack() as day:
-                needed = Needs.of(config, morning, max(morning - reach, 0))
-                known = outcomes.of_events(read, config, needed, morning, day).known_clicks(reach / times.DAY)
-                trained = _train(known, _with_hindsight(final, morning), config, chosen, morning, starts)
+                needed = Needs.of(config, morning, max(morning - reach, 0))._replace(further_days=final.further_days)
+                found = outcomes.of_events(read, config, needed, morning, day).for_fitting
+                known = found.known_clicks(reach / times.DAY + final.further_days)
+                trained = _train(
+                    known, _with_hindsight(final.for_fitting, morning), found.config, chosen, morning, starts
+                )
             for name, model in trained.items():
                 fits[name].append(model.fit)
-            with_delay = [name for name, model in trained.items() if models.loss_of(model).family.models_delay]
+            with_delay = [name for name, model in trained.items() if _has_own_delays(model)]
             clicks = final.matured_clicks(morning, morning + times.DAY).select(BUCKETS, CAMPAIGN, TIME, DELAY, WEIGHT)
             outputs = [*chosen, *delays.columns(with_delay)]
             scored.append(stack.enter_context(on_disk(with_scores(clicks, [BUCKETS], _scores, outputs, trained))))
@@ -100,7 +109,7 @@ def _measure(logs: Logs, chosen: dict[str, methods.Method], start: int, days: in
             reduce(DataFrame.union, scored), final.kept_clicks(0, end), config, fits, start, days, with_delay
         )
     period = {"from": times.show(start), "to": times.show(end), "as_of": times.show(as_of), "days": days}
-    settings = {"window_days": config.window_days, "settings": asdict(config.settings)}
+    settings = {"window_days": config.window_days, "settings": asdict(next(iter(trained.values())).settings)}
     return period | settings | {"conversions_read": final.statuses["conversions"]} | judged
 
 
@@ -120,24 +129,30 @@ def _train(
 ) -> Models:
     trained = {}
     for sees_future, clicks in [(False, known), (True, with_hindsight)]:
-        with training.blocks_of(clicks, config) as rows:
-            labels = LabelCounts.of(rows, config)
+        with training.blocks_of(clicks, config, morning) as rows:
+            labels, families = LabelCounts.of(rows, config), fields.families(clicks, config)
             for name in (name for name, method in chosen.items() if method.sees_future == sees_future):
-                trained[name] = training.fit(rows, labels, config.with_training(method=name), morning, starts[name])
+                trained[name] = training.fit(
+                    rows, labels, config.with_training(method=name), morning, starts[name], families
+                )
     return trained
+
+
+def _has_own_delays(model: ConversionModel) -> bool:
+    return models.loss_of(model).family.models_delay and model.method != "constant"
 
 
 def _scores(clicks: Block, trained: Models) -> Block:
     scores = {name: model.score(clicks[BUCKETS]) for name, model in trained.items()}
     for model in trained.values():
-        if models.loss_of(model).family.models_delay:
+        if _has_own_delays(model):
             scores |= delays.fitted_terms(clicks, model)
     return scores
 
 
 def _judge(
     scored: DataFrame,
-    history: DataFrame,
+    so_far: DataFrame,
     config: Config,
     fits: dict[str, list[FitRecord]],
     start: int,
@@ -145,12 +160,12 @@ def _judge(
     with_delay: list[str],
 ) -> dict[str, Any]:
     by_campaign = bool(config.clicks.campaign)
-    with on_disk(campaigns.describe(history, start, days)) as described:
+    with on_disk(campaigns.describe(so_far, start, days)) as described:
         slices = {"day": campaigns.day_from(start)}
         if by_campaign:
             slices |= {"recent": F.when(F.col("recent"), ""), "age": campaigns.age(start), "campaign": F.col(CAMPAIGN)}
         measured = metrics.measure(scored.join(described, CAMPAIGN, "inner"), list(fits), slices)
-        new_share = campaigns.new_share(history, described, start, days) if by_campaign else []
+        new_share = campaigns.new_share(so_far, described, start, days) if by_campaign else []
     results = {}
     for name, cells in measured.items():
         ages = cells.get("age", {})

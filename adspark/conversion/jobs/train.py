@@ -3,7 +3,7 @@
 from pyspark.sql import SparkSession
 
 from adspark.config.conversion import Config
-from adspark.conversion import outcomes, training
+from adspark.conversion import history, training
 from adspark.conversion.logs import Logs
 from adspark.engine.output import staged
 from adspark.serving.conversion import ConversionModel
@@ -19,5 +19,5 @@ def run(
 
 
 def from_logs(logs: Logs, as_of: int, warm_start: ConversionModel | None = None) -> ConversionModel:
-    with outcomes.as_of(logs, as_of, training.first_click(logs.config, as_of)) as found:
+    with history.for_training(logs, as_of) as found:
         return training.train(found, warm_start)

@@ -28,6 +28,15 @@ class Method(NamedTuple):
     needs_whole_window: bool = False
     learns_around_gaps: bool = False
     sees_future: bool = False
+    # One that takes pending clicks for failures would learn them as a fall in the rate. It weighs by recency instead.
+    can_drift: bool = True
+    can_learn_priors: bool = True
+
+    def drifts(self, config: Config) -> bool:
+        return self.can_drift and config.training.half_life_days is None
+
+    def learns_l2(self, config: Config) -> bool:
+        return self.can_learn_priors and config.training.l2 is None
 
     def reach_days(self, config: Config) -> float:
         """The age of the oldest click that it can use."""
@@ -45,13 +54,24 @@ METHODS = {
         dfm.bucketed, "learns the rate and a bucketed delay together", needs_whole_window=True, learns_around_gaps=True
     ),
     "dfm-exponential": Method(dfm.exponential, "learns the rate and an exponential delay together"),
-    "dfm-em": Method(dfm.exponential_by_em, "fits the exponential model by EM"),
-    "naive": Method(baselines.naive, "takes pending clicks for failures"),
+    "dfm-em": Method(
+        dfm.exponential_by_em, "fits the exponential model by EM", can_drift=False, can_learn_priors=False
+    ),
+    "naive": Method(baselines.naive, "takes pending clicks for failures", can_drift=False),
     "shifted": Method(baselines.shifted, "uses only clicks whose window has closed", _window),
-    "rescale": Method(baselines.rescale, "divides naive by the share of conversions seen so far", _window),
+    "rescale": Method(
+        baselines.rescale, "divides naive by the share of conversions seen so far", _window, can_drift=False
+    ),
     "stc": Method(baselines.short_term, "divides the first day's rate by that day's share", _window),
     "ulc": Method(counterfactual.ulc, "gives pending clicks soft labels", _tau),
     "fsiw": Method(counterfactual.fsiw, "weights clicks by how far their labels can be trusted", _tau),
+    "constant": Method(
+        dfm.constant,
+        "is dfm without features: one rate for all",
+        needs_whole_window=True,
+        learns_around_gaps=True,
+        can_drift=False,
+    ),
     "oracle": Method(baselines.naive, "is naive with labels from the future", sees_future=True),
 }
 

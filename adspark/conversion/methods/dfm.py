@@ -1,16 +1,28 @@
 """Delayed feedback models: the rate and the delay, fitted together."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from adspark.conversion.methods.fitter import Fitter, Span, Trained, converted, examples
 from adspark.maths import em
 from adspark.maths.dataset import Block
 from adspark.maths.losses import Loss, delay_edges
+from adspark.maths.structure import Structure
 
 
 def bucketed(fitter: Fitter) -> Trained:
     loss = Loss("bucketed", delay_edges(fitter.span.window_days))
     return Trained({"conversion": fitter.fit(loss, _around_gaps, fitter.span)})
+
+
+def constant(fitter: Fitter) -> Trained:
+    rows = fitter.rows.map(lambda rows, _: rows | {"buckets": rows["buckets"][:, :0]})
+    head = bucketed(replace(fitter, rows=rows, settings=replace(fitter.settings, structure=Structure()))).heads[
+        "conversion"
+    ]
+    assert head.spread is not None
+    return Trained({"conversion": replace(head, spread=replace(head.spread, of_unseen=np.zeros(1)))})
 
 
 def exponential(fitter: Fitter) -> Trained:
@@ -32,4 +44,5 @@ def _censored(rows: Block, span: Span) -> Block:
 
 
 def _outcomes(rows: Block) -> Block:
-    return examples(rows, converted(rows), np.where(converted(rows), rows["delay_days"], rows["elapsed_days"]))
+    time = np.where(converted(rows), rows["delay_days"], rows["elapsed_days"])
+    return examples(rows, converted(rows), time) | {"exposure": rows["elapsed_days"]}

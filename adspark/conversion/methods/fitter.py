@@ -1,8 +1,8 @@
 """What a method is given: the clicks as of one cut-off, and the shared trainer.
 
-A block of rows has `buckets`, `weight`, `delay_days` (NaN unless converted), and `elapsed_days`, for which the click's
-conversions are known. They are not known from `gap_from_days` to `gap_to_days`, which are both `elapsed_days` if there
-is no gap.
+A block of rows has `buckets`, `weight`, `age_days`, `delay_days` (NaN unless converted), and `elapsed_days`, for which
+the click's conversions are known. They are not known from `gap_from_days` to `gap_to_days`, which are both
+`elapsed_days` if there is no gap.
 """
 
 from collections.abc import Callable
@@ -16,6 +16,7 @@ from adspark.maths import trainer
 from adspark.maths.dataset import Block, Dataset
 from adspark.maths.linear import Linear
 from adspark.maths.losses import Loss
+from adspark.maths.problem import NoExamplesError
 
 LOGISTIC = Loss("logistic")
 
@@ -54,7 +55,8 @@ def converted(rows: Block) -> np.ndarray:
 
 def examples(rows: Block, label: np.ndarray, time: np.ndarray | None = None) -> Block:
     time = np.zeros(len(label)) if time is None else time
-    return {"buckets": rows["buckets"], "label": label.astype(float), "time": time, "weight": rows["weight"]}
+    kept = {"buckets": rows["buckets"], "age": rows["age_days"], "weight": rows["weight"]}
+    return kept | {"label": label.astype(float), "time": time}
 
 
 Starts = dict[str, tuple[Loss, Linear]]  # by stage
@@ -91,7 +93,7 @@ class Fitter:
             fit = trainer.fit(
                 self.rows.map(make, shared), loss, self.settings, start if earlier_loss == loss else None, name, solve
             )
-        except trainer.NoExamplesError:
+        except NoExamplesError:
             raise self.starved(name) from None
         self.fits[stage], self.starts[stage] = fit, (loss, fit.linear)
         return fit.linear
