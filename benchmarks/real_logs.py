@@ -1,6 +1,7 @@
 """Accuracy and the guards on public logs with long delays. ADSPARK_TEST_DATA names the folder with `delays/`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from adspark.config.conversion import Config
 from adspark.simulate.conversion_world import START
 from benchmarks.harness import show
 from benchmarks.lab import instant, log_loss
-from benchmarks.nights import Events, Known, Night, Replay
+from benchmarks.nights import Events, Known, Night, Replay, known_clicks
 
 CUT_OFFS = 14
 TEST_DAYS = 14
@@ -71,13 +72,19 @@ def is_tested(events: Events, day: int) -> np.ndarray:
     return events.clicks["time"].between(instant(day), instant(day + TEST_DAYS) - 1).to_numpy()
 
 
+def with_hindsight(known: Known, events: Events) -> Known:
+    clicks = known.clicks.assign(delay=np.where(labels_of(events), 0, np.nan)[known.clicks.index])
+    return known._replace(rows=known_clicks(clicks, events.buckets, replace(known.verdict, incidents=()), known.config))
+
+
 def losses(folder: Path, name: str, variants: dict[str, dict[str, Any]]) -> dict[str, float]:
     """The log loss of each variant of the training settings, pooled over the cut-offs."""
     events, predictions = events_of(folder, name), {variant: [] for variant in variants}
     for day in cut_offs(name):
         known = Known.of(events, instant(day))
         for variant, training in variants.items():
-            predictions[variant].append(known.fit({}, **training).score(events.buckets[is_tested(events, day)]))
+            source = with_hindsight(known, events) if training.get("method") == "oracle" else known
+            predictions[variant].append(source.fit({}, **training).score(events.buckets[is_tested(events, day)]))
     labels = np.concatenate([labels_of(events)[is_tested(events, day)] for day in cut_offs(name)])
     return {variant: log_loss(np.concatenate(found), labels) for variant, found in predictions.items()}
 
@@ -110,8 +117,8 @@ def accuracy() -> None:
     table = {}
     for name, log in LOGS.items():
         fixed = {"l2": len(log.categorical + log.numeric), "half_life_days": 21.0, "history_days": 45.0}
-        variants = {method: {"method": method} for method in ("dfm", "shifted", "naive", "constant")}
-        variants |= {f"fixed {method}": fixed | {"method": method} for method in ("dfm", "shifted")}
+        variants = {method: {"method": method} for method in ("dfm", "shifted", "naive", "constant", "oracle")}
+        variants["fixed dfm"] = fixed
         events = events_of(folder, name)
         labels = labels_of(events)
         tested = np.concatenate([labels[is_tested(events, day)] for day in cut_offs(name)])

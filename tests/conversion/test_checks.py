@@ -314,5 +314,5 @@ def test_spark_counts_and_censors_as_pandas_does(spark):
         columns = [TIME, KNOWN_FOR, GAP_FROM, GAP_TO, DELAY]
         censored = actual.known_clicks(99).select(*columns).toPandas().fillna(-1)
     rows = nights.known_clicks(attributed[0], logs.buckets, actual.verdict, logs.config)
-    twin = pd.DataFrame({name: rows["time" if name == TIME else name] for name in columns}).fillna(-1)
+    twin = pd.DataFrame({name: rows[name] for name in columns}).fillna(-1)
     assert sorted(censored.to_numpy(float).tolist()) == sorted(twin.to_numpy(float).tolist())

@@ -59,15 +59,15 @@ def trained(spark, folder):
     return train.run(spark, config, times.parse("2025-07-20"), str(folder / "model"))
 
 
-def write_by_month(clicks, folder):
-    for month, rows in clicks.groupby(clicks.time.dt.month):
-        (folder / f"clicks/year=2025/month={month:02}").mkdir(parents=True)
-        rows.to_csv(folder / f"clicks/year=2025/month={month:02}/part.csv", index=False)
+def write_by_day(clicks, folder):
+    for day, rows in clicks.groupby(clicks.time.dt.date):
+        (folder / f"clicks/day={day}").mkdir(parents=True)
+        rows.to_parquet(folder / f"clicks/day={day}/part.parquet", coerce_timestamps="us", index=False)
 
 
 def test_old_clicks_from_before_the_conversions_began_are_not_failures(spark, tmp_path, two_hundred_days):
     clicks, orders = two_hundred_days
-    write_by_month(clicks, tmp_path)
+    write_by_day(clicks, tmp_path)
     orders[orders.time >= "2025-03-01"].to_csv(tmp_path / "orders.csv", index=False)
     model = trained(spark, tmp_path)
     assert model.fit.clicks == pytest.approx((clicks.time >= "2025-03-01").sum(), rel=0.03)
@@ -75,11 +75,14 @@ def test_old_clicks_from_before_the_conversions_began_are_not_failures(spark, tm
     assert [each.name for each in model.learned][:2] == ["campaign", "(advertiser)"]
 
 
+@pytest.mark.slow
 def test_old_files_that_cannot_be_used_shorten_the_history_and_stop_nothing(spark, tmp_path, two_hundred_days, caplog):
     clicks, orders = two_hundred_days
-    write_by_month(clicks, tmp_path)
-    clicks[:50].drop(columns="campaign").to_csv(tmp_path / "clicks/year=2025/month=01/part.csv", index=False)
-    orders.to_csv(tmp_path / "orders.csv", index=False)
+    write_by_day(clicks, tmp_path)
+    clicks[:50].drop(columns="campaign").to_parquet(
+        tmp_path / "clicks/day=2025-01-01/part.parquet", coerce_timestamps="us"
+    )
+    orders.drop(columns="campaign").to_csv(tmp_path / "orders.csv", index=False)
     logging.getLogger("adspark.conversion.history").addHandler(caplog.handler)
     assert trained(spark, tmp_path).settings.history_days == 45
-    assert "older days can't be used" in caplog.text and "month=01" in caplog.text
+    assert "older days can't be used" in caplog.text and "day=2025-01-01" in caplog.text

@@ -61,9 +61,11 @@ def test_predict_gives_the_scorers_probability_and_the_ecpm(cli, logs, model, tm
         tmp_path / "p",
     )
     found = pd.read_parquet(tmp_path / "p/predictions")
-    assert len(found) == 2000 and list(found.columns[-3:]) == ["cpa", "p_conversion", "ecpm"]
+    assert len(found) == 2000 and list(found.columns[-5:]) == ["cpa", "p_conversion", "p_low", "p_high", "ecpm"]
     np.testing.assert_allclose(found.p_conversion, load(model).predict_many(found), atol=1e-6)
     np.testing.assert_allclose(found.ecpm, 1000 * found.cpa * 0.01 * found.p_conversion)
+    first = found.iloc[0]
+    assert load(model).estimate(first.to_dict()) == pytest.approx(first[["p_conversion", "p_low", "p_high"]].to_dict())
 
 
 @pytest.mark.slow
@@ -256,7 +258,7 @@ def test_nested_and_dotted_columns_pass_through_predict(spark, logs, model):
         spark.read.parquet(str(logs / "clicks")).limit(3).selectExpr("*", "struct(country) as geo", "1 as `Avg. CPC`")
     )
     scored = api.predict(clicks, load(model)).toPandas()
-    assert list(scored.columns[-3:]) == ["geo.country", "Avg. CPC", "p_conversion"] and len(scored) == 3
+    assert list(scored.columns[-5:-2]) == ["geo.country", "Avg. CPC", "p_conversion"] and len(scored) == 3
 
 
 @pytest.mark.parametrize(("as_of", "period"), [("2026-01-01", "week"), ("2025-02-22", "last day")])

@@ -28,7 +28,7 @@ class Method(NamedTuple):
     needs_whole_window: bool = False
     learns_around_gaps: bool = False
     sees_future: bool = False
-    # One that takes pending clicks for failures would learn them as a fall in the rate. It weighs by recency instead.
+    # One that is wrong about young clicks would learn its error as a change in the rate. It weighs by recency instead.
     can_drift: bool = True
     can_learn_priors: bool = True
 
@@ -53,7 +53,7 @@ METHODS = {
     "dfm": Method(
         dfm.bucketed, "learns the rate and a bucketed delay together", needs_whole_window=True, learns_around_gaps=True
     ),
-    "dfm-exponential": Method(dfm.exponential, "learns the rate and an exponential delay together"),
+    "dfm-exponential": Method(dfm.exponential, "learns the rate and an exponential delay together", can_drift=False),
     "dfm-em": Method(
         dfm.exponential_by_em, "fits the exponential model by EM", can_drift=False, can_learn_priors=False
     ),
