@@ -17,6 +17,7 @@ from adspark.maths.design import Design, Point
 from adspark.maths.priors import Priors
 
 _DOUBT = 2.0  # the standard deviation of a variance's logarithm around its default
+_SHARED_DOUBT = 1.5  # the same for the drift that all rows share, which a few epochs must tell from a holiday
 _LOG_FACTORS = np.linspace(-9, 7, 65)  # on the default, that are tried
 _LARGEST_RISE = 2.0  # of a variance's logarithm in one round: nested fields would each claim all that they share
 _LARGEST_FALL = 3.0
@@ -131,7 +132,7 @@ class Update:
         deviance = _deviance_of_days(levels[usual], precisions[usual], design.shock_basis[usual, usual], modes[usual])
 
         def log_posterior(of_shocks: np.ndarray, of_steps: np.ndarray) -> np.ndarray:
-            doubts = (of_shocks[:, None] ** 2 + of_steps**2) / _DOUBT**2
+            doubts = (of_shocks[:, None] / _DOUBT) ** 2 + (of_steps / _SHARED_DOUBT) ** 2
             return -(deviance(default[0] * np.exp(of_shocks), default[1] * np.exp(of_steps)) + doubts) / 2
 
         grid = _LOG_FACTORS[::2]

@@ -46,7 +46,7 @@ def judge(by_age: pd.DataFrame, step_days: float, limits: Gate) -> Judgement:
     is_supported, is_contradicted = max(gain, whole_gain) > _SUPPORT, max(gain, whole_gain) < -_SUPPORT
 
     def is_refused(shift: float, limit: float) -> bool:
-        return shift > limit and (is_contradicted or (shift > limit + noise and not is_supported))
+        return shift > limit + (noise / 2 if is_contradicted else noise) and not is_supported
 
     objections = []
     unsupported = "and the conversions don't support that"

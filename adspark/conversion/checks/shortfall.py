@@ -16,6 +16,7 @@ from adspark.conversion.checks.expectation import Cohorts
 
 SILENT = 0.1  # a share of what was due; a dead tag may still leak a few conversions
 _SHORT = 0.65  # a smaller loss can't be told from the usual drift of a rate
+_SHORT_FOR_LONG, _LONG_DAYS = 0.55, 30  # and a rate drifts further in a month
 # A silence up to the cut-off is one chance to be wrong. Any other stretch is one of thousands, and needs more.
 _MORE_FOR_ANY_STRETCH = 3.0
 _UNMATCHED_RISE = 3.0  # times the usual number of conversions that match no click
@@ -101,7 +102,8 @@ class Judge(NamedTuple):
             level, onset = min(_usual_level(seen[:first], due[:first], week), 1.0), slice(first, min(first + week, end))
             due_inside *= level
             is_sudden = seen[onset].sum() <= _SHORT * level * due[onset].sum()  # as a rate that drifts down is not
-            if inside > _SHORT * due_inside or not is_sudden:
+            most = np.interp((end - first) / self.steps_a_day, [7, _LONG_DAYS], [_SHORT, _SHORT_FOR_LONG])
+            if inside > most * due_inside or not is_sudden:
                 return None
         dispersion = _dispersion(seen[without.judged], due[without.judged])
         evidence = _scan(np.array([inside, outside]), np.array([due_inside, due_outside]), 1.0)[0, 1] / dispersion
