@@ -15,7 +15,7 @@ from adspark import times
 from adspark.config import base, placement
 from adspark.config.base import Table
 from adspark.config.conversion import Config
-from adspark.conversion import models
+from adspark.conversion import models, windows
 from adspark.conversion.jobs import attribute as attribute_job
 from adspark.conversion.jobs import evaluate as evaluate_job
 from adspark.conversion.jobs import train as train_job
@@ -46,9 +46,14 @@ def config(**sections: dict[str, Any]) -> Config:
     return base.build(Config, sections)
 
 
-def attribute(clicks: DataFrame, conversions: DataFrame | None, config: Config, as_of: Time) -> DataFrame:
+def attribute(
+    clicks: DataFrame, conversions: DataFrame | None, config: Config, as_of: Time, refunds: DataFrame | None = None
+) -> DataFrame:
     """The kept clicks with their labels. `conversions` is None for a joined log."""
-    with _logs(clicks, conversions, config) as logs, attribute_job.of_whole_logs(logs, times.of(as_of)) as found:
+    with (
+        _logs(clicks, conversions, refunds, config) as logs,
+        attribute_job.of_whole_logs(logs, times.of(as_of)) as found,
+    ):
         return session.moved(attribute_job.labelled(found), clicks.sparkSession)
 
 
@@ -58,9 +63,10 @@ def train(
     config: Config,
     as_of: Time,
     warm_start: ConversionModel | None = None,
+    refunds: DataFrame | None = None,
 ) -> ConversionModel:
     """Fits the config's method to raw logs."""
-    with _logs(clicks, conversions, config) as logs:
+    with _logs(clicks, conversions, refunds, config) as logs:
         return train_job.from_logs(logs, times.of(as_of), warm_start)
 
 
@@ -72,25 +78,28 @@ def evaluate(
     start: Time,
     end: Time,
     as_of: Time,
+    refunds: DataFrame | None = None,
 ) -> dict[str, Any]:
     """What `adspark evaluate` writes to metrics.json."""
-    with _logs(clicks, conversions, config, model.features) as logs:
+    with _logs(clicks, conversions, refunds, config, model.features) as logs:
         return evaluate_job.from_logs(logs, model, times.of(start), times.of(end), times.of(as_of))
 
 
 def predict(clicks: DataFrame, model: ConversionModel) -> DataFrame:
-    """The clicks with their predictions. Only the model's features are needed."""
+    """The clicks with their predictions. They need the model's features, and perhaps the advertiser."""
     features = model.features
     with _in_our_session(clicks) as frame:
         source = Source(frame.sparkSession, "clicks", Table(), frame)
-        rows = source.read_all(Wanted(features.fields, nfc=features.nfc)).frame
+        rows = source.read_all(
+            Wanted([*features.fields, *[model.advertisers.column or ""] * model.needs_advertiser], nfc=features.nfc)
+        ).frame
         decimal = dialect.detect(
             rows, "clicks", [], features.numeric, earlier=Dialect(decimal=features.decimal)
         ).decimal
         hashed = with_buckets(rows, features, decimal)
         for (problem,) in hashed.select(PROBLEM).dropna().head(1):
             raise InputError(f"In some clicks, {problem}. Mend them or filter them out.")
-        return session.moved(models.predictions(hashed, model), clicks.sparkSession)
+        return session.moved(models.predictions(models.with_advertiser(hashed, model), model), clicks.sparkSession)
 
 
 def rank(candidates: DataFrame, model: PlacementModel) -> DataFrame:
@@ -119,8 +128,13 @@ def _in_our_session(frame: DataFrame) -> Iterator[DataFrame]:
 
 @contextmanager
 def _logs(
-    clicks: DataFrame, conversions: DataFrame | None, config: Config, features: Features | None = None
+    clicks: DataFrame,
+    conversions: DataFrame | None,
+    refunds: DataFrame | None,
+    config: Config,
+    features: Features | None = None,
 ) -> Iterator[Logs]:
     with _in_our_session(clicks) as frame:
-        others = None if conversions is None else session.moved(conversions, frame.sparkSession)
-        yield Logs.of_frames(frame, others, config, features)
+        spark = frame.sparkSession
+        conversions, refunds = (None if log is None else session.moved(log, spark) for log in (conversions, refunds))
+        yield Logs.of_frames(frame, conversions, windows.with_table_read(spark, config), features, refunds)

@@ -107,7 +107,8 @@ class _Night:
 
     def _forecast(self, found: Outcomes, model: ConversionModel | None, is_live: bool) -> None:
         has_open_clicks = not found.kept_clicks(self.as_of - times.span(self.config.window_days)).isEmpty()
-        if model and models.loss_of(model).family.models_delay and model.as_of <= self.as_of and has_open_clicks:
+        fits_config = model and models.loss_of(model).family.models_delay and models.has_windows_of(model, self.config)
+        if model and fits_config and model.as_of <= self.as_of and has_open_clicks:
             log.info("Forecasting")
             with self.result.part("forecast", "forecast") as part:
                 self.summary["forecast"] = forecasting.write(found, model, part, is_live)

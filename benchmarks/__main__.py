@@ -14,6 +14,8 @@ BENCHMARKS = {
     "changes": "incidents:changes",
     "healthy": "incidents:healthy",
     "real-logs": "real_logs:guards",
+    "revenue": "revenue:simulated",
+    "real-revenue": "revenue:real",
     "policies": "policies:studies",
     "passes": "fitting:against_peers",
     "convergence": "fitting:against_release",

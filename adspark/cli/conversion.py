@@ -31,12 +31,14 @@ End = Annotated[int, time_option("--to", "The end of the range, not included.")]
 def begin(path: str, store: str | None = None) -> tuple["SparkSession", "Config"]:
     """The config comes first, so that a mistake in it is reported before Spark starts."""
     from adspark.config import base, conversion
+    from adspark.conversion import windows
     from adspark.engine import session
 
     config = base.load(conversion.Config, path)
     if store and not config.store:
         config = config.model_copy(update={"store": conversion.Store(path=store)})
-    return session.for_job(), config
+    spark = session.for_job()
+    return spark, windows.with_table_read(spark, config)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -52,7 +54,24 @@ def attribute(config: ConfigPath, as_of: AsOf, out: Out) -> None:
         rows.append(
             ["left out by where", *(f"{summary['filtered'].get(side, 0):,}" for side in ("clicks", "conversions"))]
         )
-    print_table(["", "clicks", "conversions"], rows)
+    header = ["", "clicks", "conversions"]
+    if "value" in summary:
+        header.append("their value")
+        rows = [[*row, number(summary["value"][row[0]], ",.2f") if row[0] in summary["value"] else ""] for row in rows]
+    print_table(header, rows)
+    if "refunds" in summary:
+        amounts = summary.get("refund_value")
+        rows = [
+            [status, f"{count:,}", number(amounts[status], ",.2f") if amounts else ""]
+            for status, count in summary["refunds"].items()
+        ]
+        print()
+        print_table(["", "refunds", "their amounts" if amounts else ""], rows)
+        net = summary["totals"]
+        print(
+            f"\nNet of refunds: {net['net_conversions']:,.0f} conversions"
+            + (f", worth {net['net_value']:,.2f}." if "net_value" in net else ".")
+        )
 
 
 @app.command(rich_help_panel=PANEL)
@@ -94,7 +113,7 @@ def predict(
     out: Out,
     path: Annotated[str | None, typer.Option("--input", metavar="PATH", help="Clicks other than the config's.")] = None,
 ) -> None:
-    """Score clicks with their probability of converting, and their eCPM if the config has [bidding]."""
+    """Score clicks with all that the model predicts, and their eCPM if the config has [bidding]."""
     from adspark.conversion import models
     from adspark.conversion.jobs import predict
 
@@ -120,6 +139,18 @@ def print_evaluations(results: list[dict[str, Any]]) -> None:
         for m in results
     ]
     print_table(["method", "clicks", "log loss", "predicted ÷ actual", "AUC"], rows)
+    _print_sales({m["method"]: m for m in results})
+
+
+def _print_sales(results: dict[str, dict[str, Any]]) -> None:
+    for title in ("revenue", "net_conversions"):
+        cells = {name: result[title] for name, result in results.items() if title in result}
+        rows = [
+            [name, number(cell["tweedie_deviance"]), number(cell["calibration"], ".3f")] for name, cell in cells.items()
+        ]
+        if rows:
+            print()
+            print_table([title.replace("_", " "), "Tweedie deviance", "predicted ÷ actual"], rows)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -148,6 +179,7 @@ def backtest(
     rows = [[name, *(text for part in parts for text in _figures(result[part]))] for name, result in results.items()]
     header = ["log loss", "predicted\n÷ actual", "gap\nclosed"]
     print_table(["method", *header, *(["recent:\nlog loss", *header[1:]] if "recent" in parts else [])], rows)
+    _print_sales(results)
     size = f"On {tested['overall']['clicks']:,} clicks with {tested['overall']['conversions']:,.0f} conversions:"
     print("", size, *backtest_verdict(measured), f"Report: {out}/report.html", sep="\n")
 
@@ -170,3 +202,9 @@ def forecast(config: ConfigPath, model: ModelPath, as_of: AsOf, out: Out) -> Non
         f"({total['level']:.0%} interval: {total['pending_low']:,.0f} to {total['pending_high']:,.0f}).\n"
         f"By campaign and click day: {out}/forecast"
     )
+    if "value_pending" in total:
+        print(
+            f"Revenue of {total['value_observed']:,.0f} seen, and {total['value_pending']:,.0f} still to come "
+            f"({total['value_pending_low']:,.0f} to {total['value_pending_high']:,.0f}).\n"
+            f"By advertiser: {out}/advertiser_sales"
+        )

@@ -62,6 +62,10 @@ def simulate_conversions(
     delay_scale: Annotated[float, typer.Option(min=0.01, max=100, help="Stretches or shrinks the delays.")] = 1.0,
     drift: Annotated[float, typer.Option(min=0, max=20, help="How fast the campaigns' rates wander.")] = 1.0,
     wide: Annotated[bool, typer.Option("--wide", help="32 tokens a click, like Chapelle's data, not 11.")] = False,
+    values: Annotated[bool, typer.Option("--values", help="Orders have values, larger the later they come.")] = False,
+    every: Annotated[bool, typer.Option("--every", help="More repeat orders, and a config that counts them.")] = False,
+    refunds: Annotated[bool, typer.Option("--refunds", help="A log of refunds.")] = False,
+    windows: Annotated[bool, typer.Option("--windows", help="Some advertisers have a window of 1 or 7 days.")] = False,
     incident: Annotated[
         list[str] | None,
         typer.Option(metavar="KIND:WHO:FIRST:END", help="Such as dead-tag:a3:46, in days. See docs/incidents.md."),
@@ -71,10 +75,12 @@ def simulate_conversions(
     from adspark.engine import session
     from adspark.simulate import conversion_world, conversions
     from adspark.simulate.incidents import Incident
+    from adspark.simulate.shop import Shop
 
     world = conversion_world.World(seed, days, clicks_per_day, rate, delay_scale, drift, wide)
+    shop = Shop(values, every, refunds, windows)
     injected = [Incident.parse(text) for text in incident or []]
-    conversions.run(session.for_job(), world, out, injected)
+    conversions.run(session.for_job(), world, out, injected, shop if shop != Shop() else None)
     first, end = (times.show(conversion_world.START + day * times.DAY) for day in (0, days))
     print(f"Wrote {days * clicks_per_day:,} clicks from {first} to {end}. Config: {out}/config.toml")
 

@@ -41,7 +41,7 @@ class Section(BaseModel):
         return spelt
 
 
-def _beside_config(path: str, info: ValidationInfo) -> str:
+def beside_config(path: str, info: ValidationInfo) -> str:
     folder = (info.context or {}).get("folder")
     if not path.strip():
         raise ValueError("it is empty. Give a file, a folder or a glob.")
@@ -63,7 +63,7 @@ def _spelling(value: Any) -> Any:
 
 
 Spelling = Annotated[str, BeforeValidator(_spelling)]  # a value of a log, which TOML may give as a number
-DataPath = Annotated[str, AfterValidator(_beside_config)]
+DataPath = Annotated[str, AfterValidator(beside_config)]
 
 
 class Table(Section):

@@ -2,20 +2,23 @@
 
 import math
 import zoneinfo
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import date
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from adspark import times
-from adspark.config.base import DataPath, Section, Spelling, Table
+from adspark.config.base import DataPath, Section, Spelling, Table, beside_config
 from adspark.errors import nearest
+from adspark.serving.advertisers import Advertisers, name_of
 from adspark.serving.conversion import Settings
 from adspark.serving.features import Features
 from adspark.serving.rows import plain_name
 from adspark.serving.values import NULL_CATEGORIES
 
+SHORTEST_WINDOW, LONGEST_WINDOW = 0.001, 366  # days
 MAX_BITS = 28
 MAX_TOKENS = 1000
 CRITEO_NUMERIC = tuple(f"i{k}" for k in range(1, 9))
@@ -23,6 +26,7 @@ CRITEO_CATEGORICAL = tuple(f"c{k}" for k in range(1, 10))
 LABELS = ("converted", "delay_days", "elapsed_days")
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Window = Annotated[float, Field(ge=SHORTEST_WINDOW, le=LONGEST_WINDOW)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -69,6 +73,7 @@ class Clicks(Log):
     duplicate_days: Positive = 30  # clicks are many, and most copies come from exports that overlap
     campaign: str | None = None
     conversion_time: str | None = None
+    conversion_value: str | None = None
     weight: str | None = None
 
     @property
@@ -80,13 +85,48 @@ class Clicks(Log):
         return list(filter(None, [self.weight]))
 
 
+class Conversions(Log):
+    value: str | None = None
+
+
+class Refunds(Log):
+    id: str  # the order's
+    value: str | None = None
+    window_days: Window = 30
+
+
 class Store(Section):
     path: DataPath
     retention_days: Annotated[float, Field(ge=1, le=36_500)] = 400  # a year, and a window for its last clicks
 
 
 class Attribution(Section):
-    window_days: Annotated[float, Field(ge=0.001, le=366)] = 30
+    window_days: Window = 30
+    # By advertiser, or a table's path until `adspark.conversion.windows` has read it
+    windows: dict[str, float] | str = Field(default_factory=dict)
+    count: Annotated[Literal["first", "every"], BeforeValidator(lambda word: str(word).strip().lower())] = "first"
+
+    @field_validator("windows", mode="before")
+    @classmethod
+    def _by_advertiser(cls, given: Any, info: ValidationInfo) -> Any:
+        if isinstance(given, str):
+            return beside_config(given, info)
+        if not isinstance(given, dict):
+            raise ValueError("give days by advertiser, as in { acme = 7 }, or the path of a table.")
+        return checked_windows(given.items())
+
+
+def checked_windows(pairs: Iterable[tuple[Any, Any]]) -> dict[str, float]:
+    windows: dict[str, float] = {}
+    for advertiser, days in pairs:
+        name = name_of(advertiser)
+        if isinstance(days, bool) or not isinstance(days, int | float) or not SHORTEST_WINDOW <= days <= LONGEST_WINDOW:
+            raise ValueError(
+                f"the window of {name!r} is {days!r:.80}. Give days, from {SHORTEST_WINDOW} to {LONGEST_WINDOW}."
+            )
+        if windows.setdefault(name, float(days)) != days:
+            raise ValueError(f"{name!r} has two windows. Keep one.")
+    return windows
 
 
 class FeatureSection(Section):
@@ -128,8 +168,15 @@ class Training(Section):
 
 
 class Bidding(Section):
-    cpa: Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)] | str
+    cpa: Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)] | str | None = None
+    target_roas: Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)] | str | None = None
     p_click: Annotated[float, Field(ge=0, le=1, strict=True)] | str
+
+    @model_validator(mode="after")
+    def _one_goal(self) -> Self:
+        if (self.cpa is None) == (self.target_roas is None):
+            raise ValueError("give either `cpa` or `target_roas`.")
+        return self
 
 
 class Stretch(Section):
@@ -152,6 +199,8 @@ class Checks(Section):
     quiet_days: tuple[date, ...] = ()
     quiet: tuple[Stretch, ...] = ()
     broken: tuple[Stretch, ...] = ()
+    new_units: tuple[Stretch, ...] = ()
+    units: bool = True
     leaks: bool = True
     copies: bool = True
     time_zones: bool = True
@@ -173,7 +222,8 @@ class Monitor(Section):
 
 class Config(Section):
     clicks: Clicks
-    conversions: Log | None = None
+    conversions: Conversions | None = None
+    refunds: Refunds | None = None
     store: Store | None = None
     attribution: Attribution = Attribution()
     features: FeatureSection = FeatureSection()
@@ -185,12 +235,50 @@ class Config(Section):
 
     @property
     def window_days(self) -> float:
-        return self.attribution.window_days
+        """The longest."""
+        return max([self.attribution.window_days, *self.windows.values()])
+
+    @property
+    def windows(self) -> dict[str, float]:
+        """Those that differ from the usual one."""
+        given = self.attribution.windows
+        assert isinstance(given, dict), "the table of windows has not been read"
+        return {name: days for name, days in given.items() if days != self.attribution.window_days}
+
+    @property
+    def advertisers(self) -> Advertisers:
+        return Advertisers(self.clicks.advertiser, self.attribution.window_days, self.windows)
+
+    @property
+    def refund_days(self) -> float:
+        return self.refunds.window_days if self.refunds else 0.0
+
+    @property
+    def counts_every(self) -> bool:
+        return self.attribution.count == "every"
+
+    @property
+    def value_columns(self) -> dict[str, str]:
+        """By side."""
+        named = {"clicks": self.clicks.conversion_value}
+        named |= {
+            side: log.value for side, log in [("conversions", self.conversions), ("refunds", self.refunds)] if log
+        }
+        return {side: name for side, name in named.items() if name}
+
+    @property
+    def has_values(self) -> bool:
+        return bool(self.value_columns.keys() - {"refunds"})
+
+    @property
+    def has_sales(self) -> bool:
+        """Whether more is wanted of a click than its first conversion's time."""
+        return self.has_values or self.counts_every or self.refunds is not None
 
     @property
     def history_days(self) -> float:
         """A small log gets more: see `adspark.conversion.history`."""
-        return self.training.history_days or 1.5 * self.window_days
+        return self.training.history_days or 1.5 * max(self.window_days, self.refund_days)
 
     @property
     def half_life_days(self) -> float:
@@ -219,7 +307,8 @@ class Config(Section):
 
     @property
     def logs(self) -> dict[str, Log]:
-        return {"clicks": self.clicks} | ({"conversions": self.conversions} if self.conversions else {})
+        sections = {"clicks": self.clicks, "conversions": self.conversions, "refunds": self.refunds}
+        return {side: section for side, section in sections.items() if section}
 
     @property
     def paths(self) -> list[str]:
@@ -252,10 +341,32 @@ class Config(Section):
                 raise ValueError(
                     "only one log has `advertiser`. Give it in both [clicks] and [conversions], or neither."
                 )
-        leaks = {plain_name(name) for name in (*LABELS, clicks.conversion_time or "converted")}
+        leaks = {plain_name(name) for name in filter(None, (*LABELS, clicks.conversion_time, clicks.conversion_value))}
         for name in self.features.definition.fields:
             if plain_name(name) in leaks:
                 raise ValueError(
                     f"'{name}' is a leak: it is not known when a click is bid on. Take it out of [features]."
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _sales_can_be_followed(self) -> Self:
+        clicks, orders = self.clicks, self.conversions or self.clicks
+        if self.conversions and clicks.conversion_value:
+            raise ValueError("clicks.conversion_value is for a log that is already joined. Use conversions.value.")
+        if self.attribution.windows and not clicks.advertiser:
+            raise ValueError("attribution.windows needs to know each click's advertiser. Add `advertiser` to the logs.")
+        if self.bidding and self.bidding.target_roas is not None and not self.has_values:
+            raise ValueError("bidding.target_roas needs the orders' values. Add conversions.value.")
+        if self.refunds:
+            side = "conversions" if self.conversions else "clicks"
+            if not orders.id:
+                raise ValueError(f"[refunds] are matched to orders by their id. Add {side}.id.")
+            if (orders.advertiser is None) != (self.refunds.advertiser is None):
+                raise ValueError(f"only one log has `advertiser`. Give it in both [{side}] and [refunds], or neither.")
+            if self.refunds.value and not self.has_values:
+                raise ValueError(
+                    "refunds.value needs the orders' values, to tell a whole refund from a part. Add "
+                    "conversions.value, or leave it out, and every refund takes its whole order back."
                 )
         return self

@@ -5,10 +5,12 @@ from pyspark.sql import functions as F
 
 from adspark.engine.columns import (
     ADVERTISER,
+    CLICK,
     CONTENT,
     DELAY,
     ID,
     IS_COPY,
+    IS_FIRST,
     LEAD,
     PREFIX,
     ROW,
@@ -16,6 +18,7 @@ from adspark.engine.columns import (
     STATUS,
     TIME,
     USER,
+    VALUE,
     WINDOW,
 )
 
@@ -26,10 +29,11 @@ STATUSES = {
 }
 
 
-def attribute(events: DataFrame) -> DataFrame:
+def attribute(events: DataFrame, counts_every: bool = False) -> DataFrame:
     """Gives a STATUS to every event that has none, and a DELAY to each click that converted within its WINDOW.
 
-    In a user's events in order, a click's first conversion is simply the next event.
+    In a user's events in order, a click's first conversion is simply the next event. Events that have a VALUE
+    column also get CLICK and IS_FIRST, by which a click's orders are found.
     """
     counts, is_click, time = F.col(STATUS).isNull(), F.col(SIDE) == "clicks", F.col(TIME)
     history = window_of(counts, USER, ADVERTISER).orderBy(TIME, SIDE, ID, *tie_breakers(events))  # "clicks" is first
@@ -46,7 +50,7 @@ def attribute(events: DataFrame) -> DataFrame:
         F.when(is_click, "kept")
         .when(last_click.isNull(), "unmatched")
         .when(time - last_click > F.col(WINDOW), "too_late")
-        .when(follows_click, "attributed")
+        .when(F.lit(counts_every) | follows_click, "attributed")
         .otherwise("repeat")
     )
     has_twin = precedes_click & (until_next == 0) & (next_content == F.col(CONTENT))
@@ -56,6 +60,8 @@ def attribute(events: DataFrame) -> DataFrame:
         LEAD: F.when(counts & ~is_click & precedes_click, until_next),
         IS_COPY: F.coalesce(counts & is_click & F.col(ID).isNull() & has_twin, F.lit(False)),
     }
+    if VALUE in events.columns:
+        labels |= {CLICK: F.xxhash64(USER, ADVERTISER, last_click), IS_FIRST: ~is_click & follows_click}
     return events.withColumns(neighbours).withColumns(labels).drop(*neighbours)
 
 

@@ -12,7 +12,7 @@ from adspark import times
 from adspark.config.conversion import Config
 from adspark.conversion.attribution import STATUSES
 from adspark.conversion.checks import counts as limits
-from adspark.conversion.checks import invalid
+from adspark.conversion.checks import invalid, units
 from adspark.conversion.checks.counts import Counts, Grid
 from adspark.engine import columns
 from adspark.engine.columns import (
@@ -21,6 +21,7 @@ from adspark.engine.columns import (
     DELAY,
     FILE,
     IS_COPY,
+    IS_FIRST,
     LEAD,
     PROBLEM,
     ROW,
@@ -28,6 +29,7 @@ from adspark.engine.columns import (
     SIDE,
     STATUS,
     TIME,
+    VALUE,
 )
 from adspark.engine.scoring import collected
 from adspark.errors import InputError
@@ -121,13 +123,14 @@ def take(events: DataFrame, grid: Grid, config: Config, busiest: list[str] | Non
     )
     has_arrivals = bool((config.conversions or config.clicks).received)
     lag_hours = (F.col(SEEN) - F.col(TIME)) / times.HOUR
+    is_first = F.col(IS_FIRST) if config.counts_every else F.lit(True)
     is_near = F.col(LEAD) < limits.LONGEST_LEAD + times.HOUR
     conversions = events.where((F.col(SIDE) == "conversions") & F.col(STATUS).isin(*_MATCHED, "duplicate"))
     by_step = _table(
         conversions,
         advertiser=advertiser,
         step=step,
-        status=F.col(STATUS),
+        status=F.when((F.col(STATUS) == "attributed") & ~is_first, "repeat").otherwise(F.col(STATUS)),
         has_hours=_has_hours(config),
         bin=F.when(is_near, F.floor((F.col(LEAD) - 1) / limits.LEAD_BIN)).otherwise(-1),
     )
@@ -140,6 +143,17 @@ def take(events: DataFrame, grid: Grid, config: Config, busiest: list[str] | Non
             lag_bin=F.round(limits.LAG_BINS_TO_A_DOUBLING * F.log2(lag_hours + 1)),
         )
     return Counts(grid, unit_name(config), clicks, by_step.drop(columns="bin"), by_step[by_step["bin"] >= 0], arrivals)
+
+
+def values(events: DataFrame, grid: Grid, busiest: list[str] | None) -> pd.DataFrame:
+    """The orders by advertiser, step and size, which is the value's logarithm to the base 2."""
+    orders = events.where(
+        (F.col(STATUS) == "attributed") & F.col(VALUE).isNotNull() & F.col(TIME).between(grid.start, grid.end - 1)
+    )
+    if busiest is not None:  # the rest may have any currency, so they can't be judged together
+        orders = orders.where(F.col(ADVERTISER).isin("", *busiest))
+    size = F.coalesce(F.floor(F.log2(VALUE)), F.lit(units.ZERO))
+    return _table(orders, advertiser=F.col(ADVERTISER), step=F.floor((F.col(TIME) - grid.start) / grid.step), size=size)
 
 
 def _has_hours(config: Config) -> Column:

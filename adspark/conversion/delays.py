@@ -22,7 +22,7 @@ def columns(methods: list[str]) -> list[str]:
 
 def fitted_terms(clicks: Block, model: ConversionModel) -> Block:
     """Each click's chance of converting by each step."""
-    chances = map(models.converted_by(model, clicks[BUCKETS]), _STEPS * model.window_days)
+    chances = map(models.converted_by(model, clicks[BUCKETS], clicks), _STEPS * model.window_days)
     return dict(zip(columns([model.method]), chances, strict=True))
 
 

@@ -15,10 +15,10 @@ from scipy import stats
 
 from adspark import times
 from adspark.config.conversion import Config
-from adspark.conversion import models
+from adspark.conversion import models, sales_forecast
 from adspark.conversion.outcomes import Outcomes
 from adspark.engine.blocks import on_disk
-from adspark.engine.columns import BUCKETS, CAMPAIGN, DELAY, KNOWN_FOR, OTHER_BUCKETS, TIME, WEIGHT
+from adspark.engine.columns import BUCKETS, CAMPAIGN, DELAY, KNOWN_FOR, OTHER_BUCKETS, TIME, WEIGHT, WINDOW
 from adspark.engine.output import Output
 from adspark.engine.scoring import collected, with_scores
 from adspark.errors import InputError
@@ -27,6 +27,7 @@ from adspark.serving.conversion import ConversionModel
 
 LEVEL = 0.9
 _STEP = 1e-3
+_FOR_DRIFT = 2.0  # times the variance of a model without it, in which old clicks tell the rate of young ones as well
 _COUNTS = ("observed", "expected", "pending", "variance")
 
 
@@ -51,6 +52,8 @@ def write(outcomes: Outcomes, model: ConversionModel, result: Output, is_other: 
     }
     summary = {"as_of": times.show(as_of), "from": times.show(start), "level": LEVEL, "clicks": int(sums["clicks"][0])}
     summary |= {name: float(value) for name, value in total.items()}
+    if models.has_sales_of(model, config) and model.sales and model.sales.heads:
+        summary |= sales_forecast.write(clicks, outcomes, model, uncertainty.covariance[0, 0], result)
     result.json("summary.json", summary)
     return summary
 
@@ -63,12 +66,17 @@ def click_terms(clicks: Block, model: ConversionModel) -> Block:
     loss, head = models.loss_of(model), model.heads["conversion"]
     margins = models.margins_of(model, clicks[BUCKETS], clicks[TIME])
     weight, count = clicks[WEIGHT], loss.family.margins
-    elapsed, seen, came = clicks[KNOWN_FOR] / times.DAY, clicks[DELAY] < clicks[KNOWN_FOR], ~np.isnan(clicks[DELAY])
+    window_days = clicks[WINDOW] / times.DAY if WINDOW in clicks else model.window_days
+    elapsed, seen, came = (
+        np.minimum(clicks[KNOWN_FOR] / times.DAY, window_days),
+        clicks[DELAY] < clicks[KNOWN_FOR],
+        ~np.isnan(clicks[DELAY]),
+    )
 
     def chance(shift: np.ndarray) -> np.ndarray:
         at = margins + shift[:count], head.shape + shift[count:]
         by_now = loss.converted_by(*at, elapsed)
-        return ~seen * np.maximum(loss.converted_by(*at, model.window_days) - by_now, 0) / np.maximum(1 - by_now, 1e-12)
+        return ~seen * np.maximum(loss.converted_by(*at, window_days) - by_now, 0) / np.maximum(1 - by_now, 1e-12)
 
     steps = _STEP * np.eye(count + loss.shapes)
     q = chance(0 * steps[0])
@@ -90,6 +98,17 @@ def misfit_terms(observed: Any, expected: Any) -> tuple[Any, Any]:
     return ((observed - expected) ** 2 - observed) / (expected + 1), expected**2 / (expected + 1)
 
 
+def shared_covariance(model: ConversionModel) -> np.ndarray:
+    """Of the intercepts and shape, as they are for the clicks whose window is open."""
+    covariance, past = np.array(model.fit.shared_covariance), model.heads["conversion"].history
+    if past is None or len(past.epoch_starts) < 2:
+        return covariance
+    # The late delays were learned from clicks that are a window old, and the delay may have moved since.
+    moved = np.zeros(len(covariance))
+    moved[1 : 1 + len(past.of_delay_steps)] = past.of_delay_steps * model.window_days / 2
+    return _FOR_DRIFT * covariance + np.diag(moved)
+
+
 class Uncertainty(NamedTuple):
     covariance: np.ndarray  # of the intercepts and shape
     priors: list[float]  # the precision, for each margin, of a campaign without clicks
@@ -107,7 +126,7 @@ class Uncertainty(NamedTuple):
             variances = sum(own) / np.array(
                 [l2] + [settings.delay_l2 or l2] * (models.loss_of(model).family.margins - 1)
             )
-        return cls(np.array(model.fit.shared_covariance), (1 / variances).tolist() if variances.all() else [], misfit)
+        return cls(shared_covariance(model), (1 / variances).tolist() if variances.all() else [], misfit)
 
     def of_total(self) -> "Uncertainty":
         """In the total, the campaigns' errors are the intercepts' own, and don't count again."""
@@ -135,7 +154,7 @@ def _names(model: ConversionModel) -> tuple[list[str], list[str]]:
 
 def _cells(clicks: DataFrame, model: ConversionModel) -> DataFrame:
     sums, information = _names(model)
-    inputs = [BUCKETS, TIME, KNOWN_FOR, DELAY, WEIGHT]
+    inputs = [BUCKETS, TIME, KNOWN_FOR, DELAY, WEIGHT, WINDOW]
     terms = with_scores(clicks.select(CAMPAIGN, *inputs), inputs, click_terms, sums + information, model)
     keys = F.col(CAMPAIGN).alias("campaign"), F.to_date(F.timestamp_micros(TIME)).alias("click_day")
     cells = terms.groupBy(*keys).agg(F.count("*").alias("clicks"), *(F.sum(n).alias(n) for n in sums + information))

@@ -9,12 +9,22 @@ from pyspark.sql import functions as F
 from adspark import times
 from adspark.config.conversion import Config
 from adspark.conversion import models
-from adspark.conversion.checks import feature_drift
+from adspark.conversion.checks import feature_drift, units
 from adspark.conversion.checks import gate as rule
 from adspark.conversion.checks.feature_drift import Drift
 from adspark.conversion.checks.gate import Judgement
 from adspark.conversion.outcomes import Outcomes
-from adspark.engine.columns import BUCKETS, DELAY, GAP_FROM, GAP_TO, KNOWN_FOR, OTHER_BUCKETS, WEIGHT
+from adspark.engine.columns import (
+    ADVERTISER,
+    BUCKETS,
+    DELAY,
+    GAP_FROM,
+    GAP_TO,
+    KNOWN_FOR,
+    OTHER_BUCKETS,
+    WEIGHT,
+    WINDOW,
+)
 from adspark.engine.scoring import collected, with_scores
 from adspark.maths.dataset import Block
 from adspark.maths.trainer import FAR_FROM_CONVERGED
@@ -23,7 +33,7 @@ from adspark.serving.conversion import ConversionModel
 log = logging.getLogger(__name__)
 
 Pair = tuple[ConversionModel, ConversionModel]
-_INPUTS = (BUCKETS, OTHER_BUCKETS, KNOWN_FOR, GAP_FROM, GAP_TO, DELAY, WEIGHT)
+_INPUTS = (BUCKETS, OTHER_BUCKETS, KNOWN_FOR, GAP_FROM, GAP_TO, DELAY, WEIGHT, WINDOW)
 
 
 def without_logs(config: Config, model: ConversionModel, current: ConversionModel | None) -> list[str]:
@@ -33,7 +43,14 @@ def without_logs(config: Config, model: ConversionModel, current: ConversionMode
     models.require_window(model, config)
     if current and current.window_days != model.window_days:
         return [f"It has another window than the current model's {current.window_days:g} days."]
-    return []
+    if current is None:
+        return []
+    lost = [
+        f"It has no {name}, which bidders may use."
+        for name in (current.sales.outputs if current.sales else [])
+        if name not in model.outputs
+    ]
+    return lost + units.between_models(model.advertisers, current.advertisers, current.as_of, config)
 
 
 def judge(
@@ -46,6 +63,7 @@ def judge(
     config, step = outcomes.config, outcomes.counts.grid.step
     clicks = outcomes.known_clicks(config.history_days)
     inputs = [name for name in _INPUTS if name in clicks.columns]
+    inputs += [ADVERTISER] * (model.cuts_at_windows or current.cuts_at_windows)
     scored = with_scores(clicks.select(*inputs), inputs, terms, rule.SUMS, (model, current))
     by_age = scored.groupBy(F.floor((F.col(KNOWN_FOR) - 1) / step).alias("age"))
     sums = collected(by_age.agg(*(F.sum(name).alias(name) for name in rule.SUMS))).set_index("age")
@@ -60,7 +78,7 @@ def terms(clicks: Block, pair: Pair) -> Block:
     """Each click's share of the SUMS. A model without a delay borrows the other's, or else a constant share."""
     hashed, weight = (clicks[BUCKETS], clicks.get(OTHER_BUCKETS, clicks[BUCKETS])), clicks[WEIGHT]
     seen = clicks[DELAY] < clicks[KNOWN_FOR]
-    new, current = (model.score(buckets) for model, buckets in zip(pair, hashed, strict=True))
+    new, current = (model.score(buckets, clicks.get(ADVERTISER)) for model, buckets in zip(pair, hashed, strict=True))
     shares: list[Any] = [
         _chance_of_being_seen(model, buckets, clicks) / np.maximum(p, 1e-12)
         for model, buckets, p in zip(pair, hashed, (new, current), strict=True)
@@ -87,6 +105,6 @@ def terms(clicks: Block, pair: Pair) -> Block:
 
 def _chance_of_being_seen(model: ConversionModel, buckets: np.ndarray, clicks: Block) -> np.ndarray:
     """Before a click's gap or after it: the models are judged on all that the new one learned from."""
-    converted_by = models.converted_by(model, buckets)
+    converted_by = models.converted_by(model, buckets, clicks)
     before, reopened, now = (converted_by(clicks[name] / times.DAY) for name in (GAP_FROM, GAP_TO, KNOWN_FOR))
     return before + now - reopened

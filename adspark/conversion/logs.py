@@ -13,6 +13,7 @@ from adspark import times
 from adspark.config.conversion import Config
 from adspark.engine import columns
 from adspark.engine.columns import (
+    ADVERTISER,
     BUCKETS,
     CAMPAIGN,
     CONTENT,
@@ -21,6 +22,8 @@ from adspark.engine.columns import (
     HAS_CONVERSION,
     ID,
     KEY_PROBLEM,
+    NO_VALUE,
+    ORDER,
     OTHER_BUCKETS,
     PROBLEM,
     ROW,
@@ -29,16 +32,17 @@ from adspark.engine.columns import (
     TIME,
     UNPARSED,
     USER,
+    VALUE,
     WEIGHT,
 )
 from adspark.errors import InputError
-from adspark.ingest import names, values, where
+from adspark.ingest import amounts, names, values, where
 from adspark.ingest.dialect import Dialect
 from adspark.ingest.hashing import with_buckets
 from adspark.ingest.inventory import Events, FileCounts
 from adspark.ingest.partitions import Period
 from adspark.ingest.reader import Reader
-from adspark.ingest.source import Source, Wanted
+from adspark.ingest.source import EmptyLogError, Source, Wanted
 from adspark.ingest.store import Store
 from adspark.serving.features import Features
 
@@ -49,6 +53,7 @@ class Read(NamedTuple):
     events: DataFrame
     sides: dict[str, Events]  # as their readers gave them
     features: Features  # with the dialect that the clicks turned out to have
+    refunds: DataFrame | None = None
 
     @property
     def files(self) -> dict[str, dict[str, FileCounts]]:
@@ -65,6 +70,7 @@ class Logs:
     other_features: Features | None = None  # a second model's, which give OTHER_BUCKETS
     whole_rows: bool = False  # whether clicks keep their own columns, and every event its ROW
     needs_ids: bool = True  # else the columns of the id and the advertiser may be absent
+    further: Sequence[str] = ()  # columns that the clicks must have
 
     @classmethod
     def of(cls, spark: SparkSession, config: Config, as_of: int | None, features: Features | None = None) -> "Logs":
@@ -75,11 +81,18 @@ class Logs:
 
     @classmethod
     def of_frames(
-        cls, clicks: DataFrame, conversions: DataFrame | None, config: Config, features: Features | None = None
+        cls,
+        clicks: DataFrame,
+        conversions: DataFrame | None,
+        config: Config,
+        features: Features | None = None,
+        refunds: DataFrame | None = None,
     ) -> "Logs":
         if (conversions is None) != (config.conversions is None):
             raise InputError("Give conversions if the config has that section, and None if the log is already joined.")
-        frames = {"clicks": clicks, "conversions": conversions}
+        if (refunds is None) != (config.refunds is None):
+            raise InputError("Give refunds if, and only if, the config has that section.")
+        frames = {"clicks": clicks, "conversions": conversions, "refunds": refunds}
         sources = {
             side: Source(clicks.sparkSession, side, section, frames[side]) for side, section in config.logs.items()
         }
@@ -89,19 +102,38 @@ class Logs:
         """The events of a period. A log that an `earlier` read took in whole is not read again."""
         log.info("Reading the logs" if earlier is None else "Reading their older days")
         sides = {side: events for side, events in earlier.sides.items() if events.is_whole} if earlier else {}
-        for side in (side for side in ("conversions", "clicks") if side in self.sources and side not in sides):
+        for side in (
+            side for side in ("conversions", "clicks", "refunds") if side in self.sources and side not in sides
+        ):
             try:
                 sides[side] = self._events(side, period, cleanup)
+            except EmptyLogError:
+                if side != "refunds":  # of those, there may be none yet
+                    raise
             except names.MissingColumnError as error:
                 self._require_no_leak(error.column, sides.get("conversions"))
                 raise
-        typed = {side: self._within(side, events, period) for side, events in sides.items()}
+        typed = {side: self._with_sales(side, self._within(side, events, period)) for side, events in sides.items()}
         hashed, features = self.hashed(typed["clicks"])
         frame = self._narrowed(self._described(hashed), "clicks")
+        refunds = self._narrowed(typed["refunds"].frame, "refunds") if "refunds" in typed else None
         if "conversions" not in typed:
-            return Read(_split_joined(frame), sides, features)
-        others = self._narrowed(typed["conversions"].frame.withColumn(CONTENT, F.lit(0).cast("long")), "conversions")
-        return Read(frame.unionByName(others, allowMissingColumns=True), sides, features)
+            return Read(_split_joined(frame), sides, features, refunds)
+        content = F.xxhash64(VALUE) if self.config.has_values else F.lit(0).cast("long")
+        others = self._narrowed(typed["conversions"].frame.withColumn(CONTENT, content), "conversions")
+        return Read(frame.unionByName(others, allowMissingColumns=True), sides, features, refunds)
+
+    def _with_sales(self, side: str, events: Events) -> Events:
+        """A log of orders or refunds gets VALUE, NO_VALUE and ORDER."""
+        if not self.config.has_sales or (side == "clicks" and self.config.conversions):
+            return events
+        frame = events.frame.withColumn(ORDER, F.when(F.col(ID).isNotNull(), F.xxhash64(ADVERTISER, ID)))
+        if name := self.config.value_columns.get(side):
+            missing = self.config.logs[side].missing
+            frame = amounts.with_value(frame, name, events.dialect.decimal, missing, side == "refunds")
+        else:
+            frame = frame.withColumns({VALUE: F.lit(None).cast("double"), NO_VALUE: F.lit(None).cast("string")})
+        return events._replace(frame=frame)
 
     def _require_no_leak(self, missing: str, conversions: Events | None) -> None:
         if conversions and missing in self.features.fields and names.has(conversions.columns, missing):
@@ -112,9 +144,10 @@ class Logs:
 
     def reader(self, side: str, numbers: Sequence[str] = ()) -> Reader:
         """`numbers` are further columns that the job needs."""
-        wanted, earlier = Wanted(nfc=self.features.nfc), Dialect()
+        numbers = [*numbers, *filter(None, [self.config.value_columns.get(side)])]
+        wanted, earlier = Wanted(numbers, nfc=self.features.nfc), Dialect()
         if side == "clicks":
-            needed = [*filter(None, [self.config.clicks.campaign]), *self.features.fields, *numbers]
+            needed = [*filter(None, [self.config.clicks.campaign]), *self.features.fields, *self.further, *numbers]
             optional = self.other_features.fields if self.other_features else ()
             wanted = wanted._replace(needed=needed, optional=[name for name in optional if not names.has(needed, name)])
             numbers, earlier = [*self.features.numeric, *numbers], Dialect(decimal=self.features.decimal)
@@ -163,7 +196,10 @@ class Logs:
             frame = frame.withColumn(ROW, as_json(frame, own)).drop(BUCKETS, *([] if side == "clicks" else own))
             return frame.drop(KEY_PROBLEM, UNPARSED)
         used = [*self.config.logs[side].key_columns, *(self.features.fields if side == "clicks" else ())]
+        used += filter(None, [self.config.value_columns.get(side)])
         is_bad = F.col(PROBLEM).isNotNull()
+        if NO_VALUE in frame.columns:
+            is_bad |= F.col(NO_VALUE).isNotNull() & (F.col(HAS_CONVERSION) if side == "clicks" else F.lit(True))
         evidence = {ROW: F.when(is_bad, as_json(frame, list(dict.fromkeys(used)))), FILE: F.when(is_bad, F.col(FILE))}
         return frame.withColumns(evidence).drop(KEY_PROBLEM, UNPARSED, *own)
 
@@ -200,4 +236,9 @@ def _split_joined(frame: DataFrame) -> DataFrame:
         SEEN: F.when(is_click, F.col(SEEN)).otherwise(F.greatest(SEEN, CONVERSION_TIME)),
     }
     changed |= {name: F.when(is_click, F.col(name)) for name in (ID, BUCKETS, OTHER_BUCKETS) if name in frame.columns}
+    changed |= {name: F.when(~is_click, F.col(name)) for name in (VALUE, NO_VALUE, ORDER) if name in frame.columns}
+    if (
+        VALUE in frame.columns
+    ):  # so that which of two orders at one time is the first doesn't depend on the files' order
+        changed[CONTENT] = F.when(is_click, F.col(CONTENT)).otherwise(F.xxhash64(CONTENT, VALUE))
     return frame.withColumns(changed).drop(HAS_CONVERSION, CONVERSION_TIME)

@@ -1,7 +1,6 @@
 """A saved conversion model as the jobs use it."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,14 @@ from pyspark.sql import functions as F
 
 from adspark import times
 from adspark.config.conversion import Config
-from adspark.engine.columns import BUCKETS, PREFIX, own_beside
+from adspark.engine.columns import ADVERTISER, BUCKETS, PREFIX, TIME, WINDOW, own_beside
 from adspark.engine.location import Location
 from adspark.engine.scoring import with_scores
 from adspark.errors import InputError
+from adspark.ingest import identifiers
 from adspark.maths.dataset import Block
 from adspark.maths.losses import Loss
+from adspark.serving import sales
 from adspark.serving.artifact import Artifact
 from adspark.serving.conversion import ConversionModel
 
@@ -24,24 +25,47 @@ def read(spark: SparkSession, uri: str) -> ConversionModel:
     return ConversionModel.from_artifact(Artifact.read(Location(spark, uri), ConversionModel.KIND))
 
 
-def loss_of(model: ConversionModel) -> Loss:
-    return Loss(model.loss.name, tuple(model.loss.edges_days))
+def loss_of(model: ConversionModel, head: str = "conversion") -> Loss:
+    if head in model.heads:
+        return Loss(model.loss.name, tuple(model.loss.edges_days))
+    return Loss("gamma", tuple(model.loss.edges_days)) if head == sales.VALUE else Loss("poisson")
 
 
-def with_probability(clicks: DataFrame, model: ConversionModel, name: str) -> DataFrame:
-    return with_scores(clicks, [BUCKETS], lambda block, model: {name: model.score(block[BUCKETS])}, [name], model)
+def inputs(*scorers: ConversionModel) -> list[str]:
+    """The columns that these models score a click by."""
+    return [BUCKETS, ADVERTISER] if any(model.needs_advertiser for model in scorers) else [BUCKETS]
 
 
-def predictions(clicks: DataFrame, model: ConversionModel, click_value: Column | None = None) -> DataFrame:
-    """Hashed clicks as users see them scored. `click_value` is what a conversion pays, times the chance of a click."""
-    scored = with_scores(clicks, [BUCKETS], _estimates, [PREFIX + name for name in model.outputs], model)
+def with_advertiser(clicks: DataFrame, model: ConversionModel) -> DataFrame:
+    """For clicks that are only scored: ADVERTISER from the model's own column."""
+    name = model.advertisers.column
+    if not (name and model.needs_advertiser):
+        return clicks
+    return clicks.withColumn(ADVERTISER, F.coalesce(identifiers.text(clicks, name), F.lit("")))
+
+
+def predictions(
+    clicks: DataFrame, model: ConversionModel, price: Column | None = None, of_value: bool = False
+) -> DataFrame:
+    """Hashed clicks as users see them scored. `price` is what an impression pays for a conversion of its click or, if
+    `of_value`, for a unit of its value."""
+    scored = with_estimates(clicks, {PREFIX: model})
     results = {name: F.col(PREFIX + name) for name in model.outputs}
-    ecpm = {} if click_value is None else {"ecpm": 1000 * click_value * results["p_conversion"]}
-    return own_beside(scored, **results, **ecpm)
+    paid_for = results["expected_value"] if of_value else results.get("expected_conversions", results["p_conversion"])
+    return own_beside(scored, **results, **({} if price is None else {"ecpm": 1000 * price * paid_for}))
 
 
-def _estimates(clicks: Block, model: ConversionModel) -> Block:
-    return {PREFIX + name: values for name, values in model.estimates(clicks[BUCKETS]).items()}
+def with_estimates(clicks: DataFrame, by_prefix: dict[str, ConversionModel]) -> DataFrame:
+    outputs = [prefix + name for prefix, model in by_prefix.items() for name in model.outputs]
+    return with_scores(clicks, inputs(*by_prefix.values()), estimates, outputs, by_prefix)
+
+
+def estimates(clicks: Block, by_prefix: dict[str, ConversionModel]) -> Block:
+    return {
+        prefix + name: values
+        for prefix, model in by_prefix.items()
+        for name, values in model.estimates(clicks[BUCKETS], clicks.get(ADVERTISER)).items()
+    }
 
 
 def margins_of(model: ConversionModel, buckets: np.ndarray, time: np.ndarray | None = None) -> np.ndarray:
@@ -51,18 +75,38 @@ def margins_of(model: ConversionModel, buckets: np.ndarray, time: np.ndarray | N
 
 
 def converted_by(
-    model: ConversionModel, buckets: np.ndarray, time: np.ndarray | None = None
+    model: ConversionModel, buckets: np.ndarray, clicks: Block, as_fitted: bool = False
 ) -> Callable[[Any], np.ndarray]:
-    """Each click's chance of converting within so many days."""
-    return partial(loss_of(model).converted_by, margins_of(model, buckets, time), model.heads["conversion"].shape)
+    """Each click's chance of converting within so many days, and within its WINDOW if the block has that."""
+    margins, shape = margins_of(model, buckets, clicks[TIME] if as_fitted else None), model.heads["conversion"].shape
+    window_days = clicks.get(WINDOW, np.inf) / times.DAY
+    return lambda days: loss_of(model).converted_by(margins, shape, np.minimum(days, window_days))
 
 
-def require_window(model: ConversionModel, config: Config) -> None:
+def require_window(model: ConversionModel, config: Config, of_each: bool = False) -> None:
+    """The longest must be the config's and, if `of_each`, so must every advertiser's."""
     if model.window_days != config.window_days:
         raise InputError(
             f"The model predicts conversions within {model.window_days:g} days, and the config's window is "
             f"{config.window_days:g}. Set attribution.window_days to the model's, or retrain."
         )
+    if of_each and not has_windows_of(model, config):
+        raise InputError(
+            "The model was trained with other attribution.windows than the config's. Use those, or retrain."
+        )
+
+
+def has_windows_of(model: ConversionModel, config: Config) -> bool:
+    return (model.advertisers.window_days, model.advertisers.windows) == (
+        config.attribution.window_days,
+        config.windows,
+    )
+
+
+def has_sales_of(model: ConversionModel, config: Config) -> bool:
+    """Whether the model's orders are those that the config counts."""
+    own = model.sales and (model.sales.has_values, model.sales.counts_every, model.sales.refund_window_days or 0)
+    return own == (config.has_values, config.counts_every, config.refund_days)
 
 
 def require_delay(model: ConversionModel, job: str) -> Loss:

@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from adspark import times
 from adspark.conversion import models
-from adspark.conversion.checks import feature_drift
+from adspark.conversion.checks import feature_drift, units
 from adspark.conversion.checks import monitor as rule
 from adspark.conversion.checks.counts import Counts
 from adspark.conversion.checks.feature_drift import Drift
@@ -23,6 +23,7 @@ from adspark.engine.columns import (
     OTHER_BUCKETS,
     TIME,
     WEIGHT,
+    WINDOW,
 )
 from adspark.engine.scoring import collected, with_scores
 from adspark.maths.dataset import Block
@@ -39,6 +40,8 @@ def check(outcomes: Outcomes, model: ConversionModel | None, drifts: dict[str, D
     if model and models.loss_of(model).family.models_delay and len(cells := _cells(outcomes, model)):
         findings, drops = rule.judge(cells, counts, config)
         alarms += drops
+    if model and outcomes.values is not None:
+        alarms += units.against_model(outcomes.values, counts.grid, model.advertisers, config)
     alarms += feature_drift.alarms(drifts)
     features = {name: drift._asdict() for name, drift in drifts.items()}
     return {
@@ -67,7 +70,7 @@ def terms(clicks: Block, model: ConversionModel) -> Block:
         clicks[GAP_FROM] / times.DAY,
         clicks[WEIGHT],
     )
-    by_now, fitted = (models.converted_by(model, buckets, time)(known_days) for time in (None, clicks[TIME]))
+    by_now, fitted = (models.converted_by(model, buckets, clicks, as_fitted)(known_days) for as_fitted in (False, True))
     seen = clicks[DELAY] < clicks[GAP_FROM]
     return {"seen": weight * seen, "expected": weight * by_now, "fitted": weight * fitted, "square": weight**2 * by_now}
 
@@ -75,7 +78,9 @@ def terms(clicks: Block, model: ConversionModel) -> Block:
 def _cells(outcomes: Outcomes, model: ConversionModel) -> pd.DataFrame:
     day = F.floor((outcomes.verdict.as_of - 1 - F.col(TIME)) / times.DAY)
     clicks = outcomes.known_clicks(rule.DAYS).where(day < rule.DAYS)
-    inputs = [name for name in (BUCKETS, OTHER_BUCKETS, TIME, GAP_FROM, DELAY, WEIGHT) if name in clicks.columns]
+    inputs = [
+        name for name in (BUCKETS, OTHER_BUCKETS, TIME, WINDOW, GAP_FROM, DELAY, WEIGHT) if name in clicks.columns
+    ]
     outputs = ["seen", "expected", "fitted", "square"]
     scored = with_scores(clicks.select(ADVERTISER, CAMPAIGN, *inputs), inputs, terms, outputs, model)
     keys = {

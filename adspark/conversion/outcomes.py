@@ -12,12 +12,13 @@ from pyspark.sql import functions as F
 
 from adspark import times
 from adspark.config.conversion import Config
-from adspark.conversion import attribution, counting, screening
-from adspark.conversion.checks import clocks, known
+from adspark.conversion import attribution, counting, refunds, screening, windows
+from adspark.conversion.checks import clocks, known, units
 from adspark.conversion.checks.counts import Counts, Grid
 from adspark.conversion.checks.known import Piece, Verdict
 from adspark.conversion.counting import Statuses
 from adspark.conversion.logs import Logs, Read
+from adspark.conversion.money import Accounts
 from adspark.engine.blocks import on_disk
 from adspark.engine.columns import (
     CONTENT,
@@ -65,6 +66,9 @@ class Outcomes:
     verdict: Verdict
     busiest: list[str] | None
     further_days: float  # of history, beyond the config's
+    refunds: DataFrame | None = None  # each with its STATUS
+    accounts: Accounts | None = None  # if the config has values, repeats or refunds
+    values: pd.DataFrame | None = None  # the orders by advertiser, step of the counts' grid, and size
 
     @property
     def features(self) -> Features:
@@ -119,10 +123,15 @@ class Outcomes:
 
     def matured_clicks(self, start: int, end: int) -> DataFrame:
         """What a model may be judged on: the clicks whose whole window is known."""
-        return self.all_clicks(start, end).where(is_whole_window_known())
+        return self.all_clicks(start, end).where(is_whole_window_known(self.config))
 
     def to_json(self) -> dict[str, Any]:
-        return {**self.statuses, "filtered": self.filtered, "incidents": self.verdict.to_json()}
+        return {
+            **self.statuses,
+            "filtered": self.filtered,
+            **(self.accounts.to_json() if self.accounts else {}),
+            "incidents": self.verdict.to_json(),
+        }
 
 
 def known_delay() -> Column:
@@ -131,8 +140,10 @@ def known_delay() -> Column:
     return F.when((delay < F.col(KNOWN_FOR)) & ((delay < F.col(GAP_FROM)) | (delay >= F.col(GAP_TO))), delay)
 
 
-def is_whole_window_known() -> Column:
-    return ~F.col(IS_LEFT_OUT) & (F.col(GAP_FROM) >= F.col(WINDOW))
+def is_whole_window_known(config: Config) -> Column:
+    """And the time for its orders' refunds has passed."""
+    is_settled = F.col(KNOWN_FOR) >= F.col(WINDOW) + times.span(config.refund_days)
+    return ~F.col(IS_LEFT_OUT) & (F.col(GAP_FROM) >= F.col(WINDOW)) & is_settled
 
 
 class Needs(NamedTuple):
@@ -154,7 +165,7 @@ class Needs(NamedTuple):
             start = max(cut_off - times.span(config.history_days), 0)
         if end is None:
             return cls(min(start, earliest(config, cut_off)), start, cut_off)
-        windows_closed = end + times.span(config.window_days) + times.DAY
+        windows_closed = end + times.span(config.window_days + config.refund_days) + times.DAY
         return cls(min(start, earliest(config, min(end, cut_off))), start, min(windows_closed, cut_off))
 
 
@@ -187,13 +198,34 @@ def of_events(read: Read, config: Config, needs: Needs, cut_off: int, cleanup: E
     filtered = {side: sum(file.left_out for file in own.values()) for side, own in read.files.items()}
     verdict = known.with_older(known.judge(counts, config), whole, grid.start, config)
     outcomes = Outcomes(config, read, events, statuses, filtered, counts, verdict, busiest, needs.further_days)
+    if config.windows and busiest is None:
+        windows.require_known_names(config, whole.clicks["unit"])
+    if config.has_sales:
+        outcomes = _with_sales(outcomes, whole.grid, needs, cut_off, cleanup)
     _report(outcomes)
     return outcomes
 
 
+def _with_sales(outcomes: Outcomes, grid: Grid, needs: Needs, cut_off: int, cleanup: ExitStack) -> Outcomes:
+    """`grid` is of all that was read: one unit of money must hold for the whole history."""
+    config, events, matched = outcomes.config, outcomes.events, outcomes.read.refunds
+    if matched is not None:
+        matched = cleanup.enter_context(on_disk(refunds.matched(matched, events, config, needs.history_from, cut_off)))
+    outcomes = replace(
+        outcomes, refunds=matched, accounts=Accounts(events, matched, config, Period(needs.about_from, cut_off))
+    )
+    if not config.has_values:
+        return outcomes
+    values = counting.values(events, grid, outcomes.busiest)
+    verdict = replace(outcomes.verdict, incidents=(*outcomes.verdict.incidents, *units.incidents(values, grid, config)))
+    return replace(
+        outcomes, verdict=verdict, values=values.assign(step=values["step"] - grid.steps + outcomes.counts.grid.steps)
+    )
+
+
 def attributed(events: DataFrame, config: Config, start: int, cut_off: int, recent_from: int) -> DataFrame:
     events = screening.screened(events, config, cut_off, start, recent_from)
-    events = attribution.attribute(events.withColumn(WINDOW, F.lit(times.span(config.window_days))))
+    events = attribution.attribute(events.withColumn(WINDOW, windows.column(config)), config.counts_every)
     identity = [TIME, ID, USER] if config.conversions else [TIME, ID]  # a joined log's users are made up
     return events.withColumn(CONTENT, F.xxhash64(CONTENT, *identity)).drop(USER, ID)
 
@@ -212,6 +244,7 @@ def _report(outcomes: Outcomes) -> None:
     incidents = outcomes.verdict.reported
     for incident in incidents[:_INCIDENTS_SHOWN]:
         consequence = " Those days are left out, and the bid holds." if incident.hides_conversions else ""
+        consequence += " Those values are left out." * incident.hides_values
         log.warning("%s%s%s", "Alarm: " * incident.is_alarm, outcomes.verdict.describe(incident), consequence)
     if len(incidents) > _INCIDENTS_SHOWN:
         log.warning("There are %s more incidents, which `monitor` lists.", f"{len(incidents) - _INCIDENTS_SHOWN:,}")

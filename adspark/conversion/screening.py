@@ -10,7 +10,21 @@ from adspark.config.conversion import Config
 from adspark.conversion.attribution import tie_breakers, window_of
 from adspark.conversion.checks import shared_ids
 from adspark.engine import columns
-from adspark.engine.columns import ADVERTISER, FILE, ID, PREFIX, PROBLEM, ROW, SEEN, SIDE, STATUS, TIME, USER, col
+from adspark.engine.columns import (
+    ADVERTISER,
+    FILE,
+    ID,
+    NO_VALUE,
+    PREFIX,
+    PROBLEM,
+    ROW,
+    SEEN,
+    SIDE,
+    STATUS,
+    TIME,
+    USER,
+    col,
+)
 
 log = logging.getLogger(__name__)
 
@@ -72,13 +86,21 @@ def with_duplicates(events: DataFrame, config: Config) -> DataFrame:
     return events.withColumn(STATUS, F.when(is_duplicate, "duplicate").otherwise(F.col(STATUS)))
 
 
-def rejected(events: DataFrame) -> DataFrame:
+def rejected(events: DataFrame, refunds: DataFrame | None = None) -> DataFrame:
+    """Also the conversions that count although their value can't be used."""
     reason = F.coalesce(
         F.when(F.col(STATUS) == "anonymous", "the user is empty, a placeholder, or shared by many"),
         F.when(F.col(STATUS) == "duplicate", "an earlier row has the same id"),
+        F.when(F.col(STATUS) == "no_value", F.concat(F.lit("it counts, but its value is "), NO_VALUE)),
         PROBLEM,
     )
-    return events.where(F.col(STATUS).isin("invalid", "anonymous", "duplicate")).select(
+    if NO_VALUE not in events.columns:
+        events = events.withColumn(NO_VALUE, F.lit(None).cast("string"))
+    has_no_value = (F.col(STATUS) == "attributed") & F.col(NO_VALUE).isNotNull()
+    rows = events.withColumn(STATUS, F.when(has_no_value, "no_value").otherwise(F.col(STATUS)))
+    names = [SIDE, STATUS, NO_VALUE, PROBLEM, FILE, ROW]
+    rows = rows.select(*names) if refunds is None else rows.select(*names).union(refunds.select(*names))
+    return rows.where(F.col(STATUS).isin("invalid", "anonymous", "duplicate", "no_value")).select(
         F.col(SIDE).alias("log"),
         F.col(STATUS).alias("status"),
         reason.alias("reason"),

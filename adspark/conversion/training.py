@@ -2,10 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from pyspark.sql import DataFrame, Window
@@ -13,21 +11,21 @@ from pyspark.sql import functions as F
 
 from adspark import times
 from adspark.config.conversion import Config
-from adspark.conversion import fields, methods, models
+from adspark.conversion import fields, methods, models, orders
 from adspark.conversion.checks.labels import LabelCounts, ShortHistoryError
+from adspark.conversion.methods import sales
 from adspark.conversion.methods.fitter import Fitter, Span, Starts, cut_at_gaps
 from adspark.conversion.outcomes import Outcomes
-from adspark.engine import scoring
-from adspark.engine.blocks import SparkDataset, cache_blocks, regroup
-from adspark.engine.columns import BUCKETS, CONTENT, DELAY, GAP_FROM, GAP_TO, KNOWN_FOR, PREFIX, TIME, WEIGHT
+from adspark.engine.blocks import SparkDataset, cache_columns
+from adspark.engine.columns import BUCKETS, CONTENT, DELAY, GAP_FROM, GAP_TO, KNOWN_FOR, PREFIX, TIME, WEIGHT, WINDOW
 from adspark.errors import InputError
-from adspark.maths.dataset import Block, Dataset
+from adspark.maths.dataset import Dataset
 from adspark.maths.structure import Families
 from adspark.serving.conversion import ConversionModel, FitRecord, LossRecord
 
 log = logging.getLogger(__name__)
 
-_BLOCK_ROWS = 30_000
+_SALES_L2 = 4  # times the rate's default: features move an order's size about half as far as they move the odds
 _IS_KEPT = f"{PREFIX}is_kept"
 
 
@@ -47,19 +45,21 @@ def train(outcomes: Outcomes, warm_start: ConversionModel | None = None) -> Conv
         and warm_start.features.has_tokens_of(outcomes.features)
         and warm_start.method == config.training.method
     ):
-        starts = {name: (models.loss_of(warm_start), head) for name, head in warm_start.heads.items()}
+        starts = {name: (models.loss_of(warm_start, name), head) for name, head in warm_start.all_heads.items()}
     elif warm_start:
         log.info("The warm-start model has other features or another method, so the fit starts cold.")
     reach_days = methods.lookup(config.training.method, config).reach_days(config)
     clicks = outcomes.known_clicks(reach_days)
+    families = fields.families(clicks, config)
     with blocks_of(clicks, config, verdict.as_of) as rows:
         try:
-            model = fit(
-                rows, LabelCounts.of(rows, config), config, verdict.as_of, starts, fields.families(clicks, config)
-            )
+            model = fit(rows, LabelCounts.of(rows, config), config, verdict.as_of, starts, families)
         except ShortHistoryError as error:
             causes = [verdict.describe(each) for each in verdict.reported if each.hides_conversions][:3]
             raise ShortHistoryError("\n".join([str(error), *causes])) from None
+    if config.has_sales:
+        with orders.blocks_of(clicks, outcomes, verdict.as_of) as rows:
+            model = with_sales(model, rows, config, starts, families)
     return replace(model, features=outcomes.features)
 
 
@@ -75,8 +75,9 @@ def blocks_of(clicks: DataFrame, config: Config, as_of: int) -> AbstractContextM
         (F.col(GAP_FROM) / times.DAY).alias("gap_from_days"),
         (F.col(GAP_TO) / times.DAY).alias("gap_to_days"),
         F.col(WEIGHT).alias("weight"),
+        *([(F.col(WINDOW) / times.DAY).alias("window_days")] if config.windows else []),
     )
-    return cache_blocks(rows, _blocks)
+    return cache_columns(rows)
 
 
 def _thinned(clicks: DataFrame, keep: float) -> DataFrame:
@@ -86,11 +87,6 @@ def _thinned(clicks: DataFrame, keep: float) -> DataFrame:
     drawn = clicks.withColumn(_IS_KEPT, F.pmod(F.xxhash64(CONTENT, copy), F.lit(2**32)) < keep * 2**32)
     kept = drawn.where(~is_pending | F.col(_IS_KEPT))
     return kept.withColumn(WEIGHT, F.when(is_pending, F.col(WEIGHT) / keep).otherwise(F.col(WEIGHT)))
-
-
-def _blocks(batches: Iterator[Any]) -> Iterator[Block]:
-    for batch in regroup(batches, lambda held: range(_BLOCK_ROWS, len(held) + 1, _BLOCK_ROWS)):
-        yield scoring.to_block(batch, batch.schema.names)
 
 
 def fit(
@@ -131,4 +127,25 @@ def fit(
         config.settings(drifts, settings.learns_l2),
         record,
         fields.learned(main.linear, config, settings),
+        config.advertisers,
     )
+
+
+def with_sales(
+    model: ConversionModel, orders: Dataset, config: Config, starts: Starts, families: Families | None = None
+) -> ConversionModel:
+    """Adds what follows a first conversion. The user's penalties are the rate's, so here they are always learned."""
+    learning = config.with_training(l2=None, delay_l2=None)
+    settings = fields.trainer_settings(learning, methods.METHODS["dfm"], families)
+    settings = replace(settings, l2=_SALES_L2 * settings.l2, delay_l2=_SALES_L2**2 * settings.l2)
+    is_full = model.method == "dfm"
+    span = Span(
+        config.window_days,
+        config.history_days,
+        math.inf if is_full and settings.structure.drifts else config.half_life_days,
+    )
+    fitter = Fitter(model.method, orders, span, config.tau_days, config.history_days, settings, starts)
+    found, advertisers = (
+        sales.fitted(fitter, config, tuple(model.loss.edges_days)) if is_full else sales.as_seen(fitter, config)
+    )
+    return replace(model, sales=found, advertisers=advertisers)

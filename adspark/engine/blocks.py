@@ -3,7 +3,7 @@
 import gc
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,11 +15,12 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
 
-from adspark.engine import mapped
+from adspark.engine import mapped, scoring
 from adspark.errors import InputError
 from adspark.maths.dataset import Block
 
 R = TypeVar("R")
+_BLOCK_ROWS = 30_000
 
 
 @contextmanager
@@ -52,6 +53,16 @@ def cache_blocks(frame: DataFrame, build: Callable[[Iterator[Any]], Iterable[Blo
         packed.unpersist()
         for broadcast in broadcasts:
             broadcast.destroy()
+
+
+def cache_columns(frame: DataFrame) -> AbstractContextManager["SparkDataset"]:
+    """Blocks that have the frame's columns as they are."""
+
+    def blocks(batches: Iterator[Any]) -> Iterator[Block]:
+        for batch in regroup(batches, lambda held: range(_BLOCK_ROWS, len(held) + 1, _BLOCK_ROWS)):
+            yield scoring.to_block(batch, batch.schema.names)
+
+    return cache_blocks(frame, blocks)
 
 
 def spread(frame: DataFrame, key: Column, partitions: int) -> DataFrame:

@@ -28,7 +28,13 @@ OTHER_BUCKETS = f"{PREFIX}other_buckets"  # by the features of a second model
 CONTENT = f"{PREFIX}content"  # a hash that orders clicks tied in time
 ROW = f"{PREFIX}row"  # the input row as JSON
 
+VALUE = f"{PREFIX}value"  # of an order or a refund; null if it has none that can be used
+NO_VALUE = f"{PREFIX}no_value"  # then why: blank, negative or unreadable
+ORDER = f"{PREFIX}order"  # a hash of the advertiser and the order's id, which refunds are matched by
+
 # Of an attributed event
+CLICK = f"{PREFIX}click"  # a hash that a click shares with its conversions
+IS_FIRST = f"{PREFIX}is_first"  # of its click's conversions
 STATUS = f"{PREFIX}status"
 DELAY = f"{PREFIX}delay"  # from a click to its conversion, or null
 WINDOW = f"{PREFIX}window"  # how long after the click a conversion counts
@@ -40,6 +46,13 @@ KNOWN_FOR = f"{PREFIX}known_for"
 GAP_FROM = f"{PREFIX}gap_from"
 GAP_TO = f"{PREFIX}gap_to"  # without a gap, both are KNOWN_FOR
 IS_LEFT_OUT = f"{PREFIX}is_left_out"  # it came at a time when conversions were not known
+
+# Of an order's refunds, and summed over a click's orders
+REFUNDED = f"{PREFIX}refunded"  # money, up to the order's value
+TAKEN_BACK = f"{PREFIX}taken_back"  # 1 if all of it was
+REFUND_LAG = f"{PREFIX}refund_lag"  # from the order to its last refund
+ORDERS = f"{PREFIX}orders"
+WITHOUT_VALUE = f"{PREFIX}without_value"  # how many of them
 
 # Of a candidate
 SET = f"{PREFIX}set"

@@ -34,7 +34,7 @@ def typed(rows: DataFrame, log: Log, side: str, dialect: Dialect) -> DataFrame:
     HAS_CONVERSION and CONVERSION_TIME."""
     frame = values.without_missing(rows, log.key_columns, log.missing)
     clock = _Clock(log, side, dialect)
-    frame = clock.read(frame, log.time, TIME, is_conversion=side == "conversions")
+    frame = clock.read(frame, log.time, TIME, is_conversion=side != "clicks")
     frame = columns.flag(frame, clock.problems(frame, log.time, TIME))
     problems = []
     if log.received:

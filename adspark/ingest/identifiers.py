@@ -6,9 +6,9 @@ from pyspark.sql import types as T
 
 from adspark.engine.columns import col
 from adspark.ingest import values
+from adspark.serving.values import IGNORES_CASE
 
-# Letter case counts in an id, as it does in base64, but not in a UUID, a hexadecimal digest or an e-mail address.
-_IGNORES_CASE = r"^(\p{XDigit}{8}(-\p{XDigit}{4}){3}-\p{XDigit}{12}|\p{XDigit}{32,}|[^@\s]+@[^@\s]+\.[^@\s]+)\z"
+_IGNORES_CASE = rf"^{IGNORES_CASE}\z"
 _SHORTEST_DIGEST = 32
 # What trackers write when they have no id, and a macro that was never filled in, such as {gclid} or %%USER_ID%%.
 _PLACEHOLDERS = ("(not set)", "not set", "(none)", "unknown", "anonymous", "guest", "[object object]", "false", "-1")

@@ -18,6 +18,10 @@ from adspark.ingest.partitions import Period
 from adspark.ingest.where import LeftOut
 
 
+class EmptyLogError(InputError):
+    pass
+
+
 class Wanted(NamedTuple):
     """The columns that a reader will use. They are spelt as here, whatever their case in the files."""
 
@@ -102,7 +106,7 @@ class Source:
         return Rows(frame, layouts, left_out)
 
     def is_empty(self) -> InputError:
-        return InputError(f"The files at {self} hold no rows. Check {self.section}.path.")
+        return EmptyLogError(f"The files at {self} hold no rows. Check {self.section}.path.")
 
     def _parts(self, listing: Listing, wanted: Wanted) -> list[Part]:
         nothing = F.lit(None).cast("string")

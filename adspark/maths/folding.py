@@ -1,5 +1,7 @@
 """Between a fit's parameters and a stored model, in which each bucket has one weight: that of the youngest epoch."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from adspark.maths import drift, ladders
@@ -8,11 +10,12 @@ from adspark.maths.linear import History, Linear, Spread
 from adspark.maths.priors import Priors
 
 
-def to_linear(design: Design, vector: np.ndarray, priors: Priors, spread: Spread) -> Linear:
+def to_linear(design: Design, vector: np.ndarray, priors: Priors, spread: Spread | None) -> Linear:
     """`spread` has its variances by position."""
     cells = design.cell_layout.split(design.to_cells(vector))
     rare = np.pad(cells.rare, ((0, 0), (0, cells.common.shape[1] - cells.rare.shape[1])))
-    weights, variances = np.concatenate([cells.common[: design.cells.common], rare]), spread.variances.copy()
+    weights = np.concatenate([cells.common[: design.cells.common], rare])
+    variances = spread.variances.copy() if spread else np.zeros(len(weights))
     intercepts = cells.intercepts.astype(float)
     if design.structure.drifts:
         # A bid is for a usual day. Busy days may differ from quiet ones, so it is the usual day of a click.
@@ -34,7 +37,7 @@ def to_linear(design: Design, vector: np.ndarray, priors: Priors, spread: Spread
         weights[first].astype(np.float32),
         intercepts,
         cells.shape.astype(float),
-        Spread(variances[first].astype(np.float32), spread.of_unseen, spread.base),
+        replace(spread, variances=variances[first].astype(np.float32)) if spread else None,
         _history(design, design.by_epoch(cells.common), priors),
     )
 

@@ -52,7 +52,7 @@ class Information:
         )
         common, totals = common[:, :margins], np.maximum(totals[:margins], _TINY)
         gram = design.mixed(design.mixed(gram.astype(float), design.basis.T).T, design.basis.T)
-        noise = float(squares[1] / squares[0]) if squares[0] > 0 else 1.0
+        noise = float(squares[1] / squares[0]) if squares.all() else 1.0
         return cls(design.by_epoch(common).transpose(1, 0, 2), design.by_position(common), rare, totals, gram, noise)
 
 
@@ -78,7 +78,8 @@ def _curvature_sums(
         rows, values = _Rows(block, layout.loss, margins, parts.shape), np.zeros_like(margins)
         weight, (of_rate, slopes) = block["weight"].astype(float), _of_rate(rows)
         values[:, 0] = weight * of_rate
-        squares += weight @ slopes**2, weight**2 @ slopes**2
+        # Amounts vary more or less than their loss assumes. For labels, that ratio is 1 but for chance.
+        squares += weight @ (of_rate if layout.loss.family.is_of_amounts else slopes**2), weight**2 @ slopes**2
         converted = np.flatnonzero(block["label"] > 0)
         for margin in range(1, layout.loss.family.margins):
             values[converted, margin] = _of_delay(rows, converted, margin)
@@ -95,6 +96,12 @@ def _of_rate(rows: _Rows) -> tuple[np.ndarray, np.ndarray]:
     a pending one gives both: it is −log(1 − q), and its derivative is q′ / (1 − q).
     """
     block, ones = rows.block, np.ones(len(rows.margins))
+    if rows.loss.family.is_of_amounts:  # the derivative at an amount of zero is the expected curvature
+        at_zero, own = (
+            rows.loss(rows.margins, rows.shape, label, block["time"], ones).d_margins[:, 0].astype(float)
+            for label in (0 * ones, block["label"])
+        )
+        return at_zero, own
     pending = rows.loss(
         rows.margins, rows.shape, 0 * ones, block.get("exposure", block["time"]), ones, block.get("gaps")
     )

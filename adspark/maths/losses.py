@@ -5,7 +5,7 @@ Every kernel has the signature `(constants, shape, margins, label, time, weight,
     constants  float64[]      fixed numbers, such as bucket edges
     shape      float64[S]     learned parameters that all rows share
     margins    float32[n, 4]  column 0 is the logit of p, the probability of converting
-    label      float32[n]     1 if converted, 0 if pending; the logistic loss also takes soft labels
+    label      float32[n]     1 if converted, 0 if pending; or a soft label, or an amount, where a kernel says so
     time       float32[n]     in days: the delay if converted, else the time elapsed since the click
     weight     float32[n]
     gaps       float32[n, 2]  in days: from when to when a conversion would have gone unseen. It may have no rows.
@@ -23,6 +23,7 @@ import numpy as np
 from adspark.maths.compiled import compiled
 
 LANES = 4  # a row's margins fill one SIMD register
+VALUE_CAP = 5.0  # times its mean, which under 2% of orders exceed if their logarithm has a deviation of 1
 _LIMIT = 30.0  # delay margins are clamped here, far beyond any fit, so that exp stays finite
 
 _compiled = compiled(fastmath={"reassoc", "contract", "arcp", "nsz"})
@@ -50,7 +51,7 @@ A = np.ndarray
 def _logistic(
     edges: A, shape: A, margins: A, label: A, time: A, weight: A, gaps: A, losses: A, d_margins: A, d_shape: A
 ) -> None:
-    """Logistic regression. Given edges, each bucket of `time` has a bias of its own."""
+    """Logistic regression, also on soft labels. Given edges, each bucket of `time` has a bias of its own."""
     for i in range(len(label)):
         logit, k = np.float64(margins[i, 0]), _bucket_of(time[i], edges)
         if len(shape):
@@ -170,12 +171,52 @@ def _bucketed(
         d_margins[i, 2] = d_tilt * (abs(tilt) < _LIMIT)
 
 
+@_compiled
+def _gamma(
+    edges: A, shape: A, margins: A, label: A, time: A, weight: A, gaps: A, losses: A, d_margins: A, d_shape: A
+) -> None:
+    """The mean μ of a value, which is the label, given its order's delay.
+
+    log μ is margin 0, plus the bias of the delay's bucket, plus margin 1 · slope, with slopes evenly spaced from −1 to
+    1. A repeat order has the window added to its time, and the last shape parameter to log μ.
+
+    The loss is r + log μ, with r = value / μ. Beyond VALUE_CAP it grows only as log r, so that such an order pulls as
+    one of VALUE_CAP · μ would. μ is then the mean of the values so capped.
+    """
+    count = len(shape) - 1
+    for i in range(len(label)):
+        is_repeat = time[i] > edges[count]
+        k = _bucket_of(time[i] - is_repeat * edges[count], edges)
+        slope = 2.0 * k / (count - 1) - 1.0
+        log_mean = np.float64(margins[i, 0]) + margins[i, 1] * slope + shape[k] + is_repeat * shape[count]
+        log_ratio = math.log(max(label[i], 1e-30)) - log_mean
+        pull = math.exp(min(log_ratio, math.log(VALUE_CAP)))
+        losses[i] = weight[i] * (pull * (1.0 + max(log_ratio - math.log(VALUE_CAP), 0.0)) + log_mean)
+        d = weight[i] * (1.0 - pull)
+        d_margins[i, 0], d_margins[i, 1] = d, d * slope
+        d_shape[k] += d
+        d_shape[count] += d * is_repeat
+
+
+@_compiled
+def _poisson(
+    _: A, shape: A, margins: A, label: A, time: A, weight: A, gaps: A, losses: A, d_margins: A, d_shape: A
+) -> None:
+    """An amount, which is the label, with the mean time · exp(margin 0). It need not be a count."""
+    for i in range(len(label)):
+        log_factor = min(np.float64(margins[i, 0]), _LIMIT)
+        mean = time[i] * math.exp(log_factor)
+        losses[i] = weight[i] * (mean - label[i] * log_factor)
+        d_margins[i, 0] = weight[i] * (mean - label[i])
+
+
 class Family(NamedTuple):
     kernel: Any
     margins: int
     models_delay: bool = False
     rare_margins: int = 1  # how many of the margins a rare bucket has weights for
     shapes: int = 0  # shape parameters beside those of its time buckets
+    is_of_amounts: bool = False  # margin 0 is then the logarithm of a mean, and not a logit
 
 
 FAMILIES = {
@@ -183,6 +224,8 @@ FAMILIES = {
     "exponential": Family(_exponential, 2, models_delay=True, rare_margins=2),
     "expected": Family(_expected, 4, rare_margins=4),
     "bucketed": Family(_bucketed, 3, models_delay=True),
+    "gamma": Family(_gamma, 2, shapes=1, is_of_amounts=True),
+    "poisson": Family(_poisson, 1, is_of_amounts=True),
 }
 
 

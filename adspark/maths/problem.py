@@ -83,6 +83,7 @@ def set_up(examples: Dataset, loss: Loss, structure: Structure, bits: int) -> It
     examples.require_room(design.zeros().nbytes, _VECTORS)
     constant, hessian = tally.fit_constant(counted, loss)
     rate = min(counted.label_sum / counted.weight_sum, 1.0)
-    scale = max(counted.weight_sum * float(entr(rate) + entr(1 - rate)), 1.0)
+    entropy = counted.weight_sum * float(entr(rate) + entr(1 - rate))
+    scale = max(counted.label_sum if loss.family.is_of_amounts else entropy, 1.0)
     with examples.map(lambda block, cells: cells.lay_out(block), design.cells).pinned() as blocks:
         yield Problem(blocks, design, constant, hessian, counted.weight_sum, scale)

@@ -93,7 +93,8 @@ def fit_constant(tally: Tally, loss: Loss) -> tuple[np.ndarray, np.ndarray]:
         return result.losses.sum() + SHARED_L2 / 2 * shared @ shared, gradient + SHARED_L2 * shared
 
     start = np.zeros(margins + loss.shapes)
-    start[0] = np.log((tally.label_sum + 0.5) / (tally.weight_sum - tally.label_sum + 0.5))
+    if not loss.family.is_of_amounts:  # those are given in units that put their mean near 1
+        start[0] = np.log((tally.label_sum + 0.5) / (tally.weight_sum - tally.label_sum + 0.5))
     shared = optimize.minimize(objective, start, jac=True, method="L-BFGS-B").x
     step = 1e-2
     hessian = np.array([objective(shared + d)[1] - objective(shared - d)[1] for d in step * np.eye(len(shared))])

@@ -29,6 +29,7 @@ _MOST_ROUNDS, _MOST_WARM_ROUNDS = 7, 3  # of learning the priors, each after a r
 _ROUGH_GAP = 1.5e-5  # relative
 _ROUGH_PASSES = 20
 _SETTLED = 4e-6  # relative: a round that gains less in log marginal likelihood is the last
+_LEAST_NOISE = 0.01  # for a row of weight 1. Where all orders have one price, the data would seem exact.
 _SETTLED_AT_LEAST = 1.0  # and so is one that gains less than this, which chance would give
 
 
@@ -152,6 +153,8 @@ class Learner:
     def model_at(self, point: np.ndarray) -> Linear:
         problem, design = self._problem, self._problem.design
         self.point = point
+        if design.loss.family.is_of_amounts:
+            return folding.to_linear(design, point, self._priors, None)
         if not self._is_measured_near:
             self._measure()
         left = information.share_left(problem.blocks, design, point, self._priors)
@@ -162,4 +165,7 @@ class Learner:
     def _measure(self) -> None:
         self._known = Information.at(self._problem.blocks, self._problem.design, self.point)
         if self._is_learned[0]:  # a penalty that the user has set is on the summed loss, whatever the weights
-            self._priors = replace(self._priors, noise=self._known.noise)
+            self._priors = replace(
+                self._priors,
+                noise=max(self._known.noise, _LEAST_NOISE * self._problem.weight_sum / self._problem.design.rows),
+            )

@@ -12,7 +12,7 @@ from pyspark.sql import SparkSession
 from adspark import times
 from adspark.config import base, conversion, placement
 from adspark.conversion import gate as conversion_gate
-from adspark.conversion import monitoring, outcomes
+from adspark.conversion import monitoring, outcomes, windows
 from adspark.conversion.logs import Logs
 from adspark.engine.location import Location
 from adspark.errors import InputError, QualityError
@@ -127,7 +127,7 @@ def _objections(
         return placement_gate.objections(spark, config, path, PlacementModel.from_artifact(artifact), policy)
     if not isinstance(config, conversion.Config) or path is not None:
         raise InputError("A conversion model is checked on its config's logs. Give --config, and no --input.")
-    model = ConversionModel.from_artifact(artifact)
+    config, model = windows.with_table_read(spark, config), ConversionModel.from_artifact(artifact)
     live = ConversionModel.from_artifact(current) if current else None
     if found := conversion_gate.without_logs(config, model, live):
         return found

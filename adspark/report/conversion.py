@@ -21,7 +21,12 @@ def evaluation(measured: Metrics, trace: list[float], remarks: Sequence[str] = (
     return render(
         "evaluation.html",
         m=measured,
-        verdict=[calibration_sentence(method, measured), *remarks, *_campaign_sentence(measured["campaigns"])],
+        verdict=[
+            calibration_sentence(method, measured),
+            *_revenue_sentence(measured),
+            *remarks,
+            *_campaign_sentence(measured["campaigns"]),
+        ],
         campaigns=_at_stake(measured["campaigns"])[:_CAMPAIGN_ROWS],
         reliability=_reliability({method: measured["reliability"]}, {}),
         convergence=_convergence({method: trace}, {}),
@@ -43,7 +48,14 @@ def backtest(measured: Metrics) -> str:
         best=best,
         verdict=backtest_verdict(measured),
         campaigns=_at_stake(results[best]["campaigns"])[:_CAMPAIGN_ROWS],
-        ages=_at_stake(results[best]["campaign_ages"]),
+        ages=list(results[best]["campaign_ages"].items()),
+        of_sales={
+            title: sorted(
+                ((name, results[name][key]) for name in results), key=lambda row: row[1]["tweedie_deviance"] or 0
+            )
+            for key, title in [("revenue", "Revenue"), ("net_conversions", "All conversions")]
+            if key in results[best]
+        },
         gaps=_gaps({name: results[name]["overall"] for name in ranked}),
         reliability=_reliability({name: result["reliability"] for name, result in shown.items()}, colours),
         by_age=_by_age({name: result["campaign_ages"] for name, result in shown.items()}, colours),
@@ -99,6 +111,15 @@ def calibration_sentence(method: str, cell: Metrics) -> str:
         return f"None of the {cell['clicks']:,} clicks converted, where {predicted}{chance}."
     error = cell["calibration"] - 1
     return f"{method} predicts {abs(error):.1%} too {'many' if error > 0 else 'few'} conversions{chance}."
+
+
+def _revenue_sentence(measured: Metrics) -> list[str]:
+    cell = measured.get("revenue")
+    if not cell or cell["calibration"] is None:
+        return []
+    error = cell["calibration"] - 1
+    chance = ", which is within chance" if abs(error) <= cell["calibration_ci95"] else ""
+    return [f"It predicts {abs(error):.1%} too {'much' if error > 0 else 'little'} revenue{chance}."]
 
 
 def _campaign_sentence(campaigns: Metrics) -> list[str]:

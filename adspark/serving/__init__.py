@@ -18,7 +18,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     if "://" in name:
         raise InputError(f"Without Spark, only local folders can be read. Copy {name} to this machine.")
     model = from_artifact(Artifact.read(Path(name)))
-    model.explain({})  # builds the lookup tables now, not during the first bid
+    model.prepare()
     return model
 
 

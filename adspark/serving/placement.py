@@ -153,6 +153,10 @@ class PlacementModel:
         """In the order of their buckets, so that twins tie exactly however their tokens are ordered."""
         return self.ensemble.weights_at(np.array(sorted(self.encoding.describe(candidate)), int)).astype(float)
 
+    def prepare(self) -> None:
+        """Builds the lookup tables now, not during the first bid."""
+        self.explain({})
+
     def explain(self, candidate: Candidate) -> dict[str, Any]:
         """Each token's mean weight in the log-odds, and its share of all the weights' sizes, largest first."""
         weights, intercepts = self._weights(candidate), self.ensemble.intercepts

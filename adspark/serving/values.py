@@ -18,6 +18,8 @@ EDGE_NUDGE = 1e-9  # moves bucket edges off the powers of two, where two librari
 LARGEST = 2.0**63
 SMALLEST_BIN, LARGEST_BIN = -80, 126  # of the numbers from 1e-12 on, which share strength with their neighbours
 
+# Letter case counts in an id, as it does in base64, but not in a UUID, a hexadecimal digest or an e-mail address.
+IGNORES_CASE = r"([0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|[0-9a-fA-F]{32,}|[^@\s]+@[^@\s]+\.[^@\s]+)"
 WHOLE_NUMBER = r"(-?[0-9]+)\.0+"
 DECORATION = r"[\s\u00a0\u202f'’$€£¥\u3000]"
 WIDE_CHARACTERS = "−０１２３４５６７８９．，－＋％", "-0123456789.,-+%"

@@ -16,6 +16,7 @@ _CHUNK = 50_000
 _SLOTS = 300  # campaigns live at any time; three to an advertiser
 _TURNOVER = 0.113 / 26  # the share of traffic that passes to new campaigns each day
 _REPEAT_CLICKS = 0.08
+REPEATS, REPEAT_DAYS = 0.1, 3  # the share of conversions that another follows, and the mean time to it
 _WEIBULL_SHAPE = 0.62
 
 
@@ -152,6 +153,7 @@ class World:
         user[1::2] -= (np.diff(clicks["advertiser_id"]) != 0)[::2]  # some users click on two advertisers
         second = np.maximum(np.floor(when * 86400), 1)
         clicks |= {"user_id": user, "time": second, "p_true": p / (1 + _REPEAT_CLICKS), "delay_days": delay}
+        clicks |= {"at_once": sigmoid(effects[:, 1]), "slow_scale": np.exp(effects[:, 2])}
         conversions = _conversions(random, clicks)
 
         # A repeated click comes earlier on the same day, and loses any conversion to the later one.
@@ -166,12 +168,20 @@ class World:
         return Chunk(clicks, conversions)
 
 
+def slow_share(days: np.ndarray | float, scale: np.ndarray) -> np.ndarray:
+    """Of the slow delays, before they are cut, those within a whole number of days."""
+    return -np.expm1(-((days / scale) ** _WEIBULL_SHAPE))
+
+
+def slow_delay(share: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    slow = scale * (-np.log1p(-share)) ** (1 / _WEIBULL_SHAPE)
+    return slow + 0.6 * np.sin(-2 * np.pi * slow) / (2 * np.pi)  # people return at their usual hour
+
+
 def _delays(random: np.random.Generator, effects: np.ndarray) -> np.ndarray:
     """A log-normal of minutes mixed with a Weibull of days, cut at the window and pulled towards whole days."""
     count, scale = len(effects), np.exp(effects[:, 2])
-    within = -np.expm1(-((WINDOW_DAYS / scale) ** _WEIBULL_SHAPE))
-    slow = scale * (-np.log1p(-random.random(count) * within)) ** (1 / _WEIBULL_SHAPE)
-    slow += 0.6 * np.sin(-2 * np.pi * slow) / (2 * np.pi)  # people return at their usual hour
+    slow = slow_delay(random.random(count) * slow_share(WINDOW_DAYS, scale), scale)
     quick = np.minimum(random.lognormal(np.log(8 / 1440), 1.0, count), 1.0)
     return np.floor(np.where(random.random(count) < sigmoid(effects[:, 1]), quick, slow) * 86400) / 86400
 
@@ -182,11 +192,13 @@ def _conversions(random: np.random.Generator, clicks: Block) -> Block:
     converted = ~np.isnan(delay)
     kinds = [
         (converted, delay, 0),
-        (converted & (random.random(count) < 0.1), delay + 0.001 + random.exponential(3, count), 0),
+        (converted & (random.random(count) < REPEATS), delay + 0.001 + random.exponential(REPEAT_DAYS, count), 0),
         (~converted & (random.random(count) < clicks["p_true"] / 30), 30.001 + random.exponential(5, count), 0),
         (random.random(count) < clicks["p_true"] / 10, random.random(count), _CHUNK),
     ]
     return {
+        "click": np.concatenate([np.flatnonzero(rows) for rows, _, _ in kinds]),  # its row in the chunk
+        "is_stranger": np.concatenate([np.full(rows.sum(), bool(stranger)) for rows, _, stranger in kinds]),
         "user_id": np.concatenate([clicks["user_id"][rows] + stranger for rows, _, stranger in kinds]),
         "click_time": np.concatenate([clicks["time"][rows] for rows, _, _ in kinds]),
         "advertiser_id": np.concatenate([clicks["advertiser_id"][rows] for rows, _, _ in kinds]),

@@ -107,6 +107,13 @@ def _upload_every(days: int) -> Change:
     return _arrive(lambda time, *_: time + (START - time) % period + _UPLOAD_HOUR)
 
 
+def _in_cents(chunk: Chunk, incident: Incident, _: np.random.Generator) -> Chunk:
+    log, factor = chunk.conversions, np.where(incident.strikes(chunk.conversions), 100, 1)
+    return chunk._replace(
+        conversions=log | {name: np.round(log[name] * factor, 2) for name in ("value", "refund_value")}
+    )
+
+
 def _copy_clicks(chunk: Chunk, incident: Incident, _: np.random.Generator) -> Chunk:
     return chunk._replace(clicks=_with_more(chunk.clicks, _rows(chunk.clicks, incident.strikes(chunk.clicks))))
 
@@ -145,7 +152,9 @@ def _scale_rate(factor: float) -> Change:
         fickle = users[random.random(len(users)) >= factor]
         struck = incident.strikes(clicks)
         truth = {
-            "p_true": np.where(struck, factor * clicks["p_true"], clicks["p_true"]),
+            **{
+                name: np.where(struck, factor * clicks[name], clicks[name]) for name in clicks if name.endswith("_true")
+            },
             "delay_days": np.where(struck & np.isin(clicks["user_id"], fickle), np.nan, clicks["delay_days"]),
         }
         lost = incident.strikes(conversions, "click_time") & np.isin(conversions["user_id"], fickle)
@@ -184,6 +193,7 @@ KINDS = {
     "conversion-ids": Kind(_shift("conversions", ("user_id",), _STRANGER)),
     "click-ids": Kind(_shift("clicks", ("user_id",), 2 * _STRANGER)),
     "time-zone": Kind(_shift("conversions", ("time", "received"), -5 * times.HOUR)),
+    "cents": Kind(_in_cents),
     "copied-clicks": Kind(_copy_clicks),
     "lost-clicks": Kind(_lose_clicks),
     "daily-upload": Kind(_upload_every(1), True),

@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.special import expit, softmax
 
 from adspark.maths.losses import FAMILIES, Loss, delay_edges
 
 EDGES = delay_edges(30)
 LOSSES = [Loss("logistic"), Loss("logistic", EDGES), Loss("exponential"), Loss("expected"), Loss("bucketed", EDGES)]
+LOSSES += [Loss("gamma", EDGES), Loss("poisson")]
 each_loss = pytest.mark.parametrize("loss", LOSSES, ids=lambda loss: f"{loss.name}-{loss.shapes}")
 
 
@@ -13,6 +15,9 @@ def rows(loss, count=200):
     random = np.random.default_rng(0)
     label = 1.0 * (random.random(count) < 0.4)
     time = np.where(label, 30, 45) * random.random(count) ** 3
+    if loss.family.is_of_amounts:  # some are zero, some are past the cap, and some are of repeats
+        label = label * random.lognormal(0, 1, count)
+        time = time + 30 * (random.random(count) < 0.3)
     margins = random.normal(-1, 1, (count, loss.family.margins))
     return margins, random.normal(size=loss.shapes), label, time, random.uniform(0.1, 2, count)
 
@@ -90,3 +95,12 @@ def test_a_gap_leaves_its_delays_open():
         up, down = (loss(margins + s * move[:3], shape + s * move[3:], label, time, weight, gaps) for s in (1, -1))
         found = result.d_margins[:, k].sum() if k < 3 else result.d_shape[k - 3]
         assert found == pytest.approx((up.losses - down.losses).sum() * 2**6, rel=2e-3, abs=2e-3)
+
+
+def test_the_losses_of_amounts_are_scipys_but_for_a_constant():
+    means, amount, ones = np.array([0.7, 1.5, 4.0]), np.full(3, 3.0), np.ones(3)
+    margins = np.column_stack([np.log(means), 0 * means])
+    gamma = Loss("gamma", EDGES)(margins, np.zeros(len(EDGES)), amount, ones, ones).losses
+    poisson = Loss("poisson")(margins[:, :1], np.zeros(0), amount, 2 * ones, ones).losses
+    np.testing.assert_allclose(np.diff(gamma), -np.diff(stats.expon.logpdf(amount, scale=means)), rtol=1e-5)
+    np.testing.assert_allclose(np.diff(poisson), -np.diff(stats.poisson.logpmf(amount, 2 * means)), rtol=1e-5)

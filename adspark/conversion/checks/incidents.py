@@ -18,6 +18,7 @@ class Incident:
     is_alarm: bool  # it is unusual, and going on or just over: someone should look
     margin: int = 0  # left out on each side as well, where the edges are not exact
     hides_conversions: bool = True
+    hides_values: bool = False
 
     def describe(self, unit_name: str, as_of: int) -> str:
         subject = "The whole log" if self.unit is None else f"{unit_name.capitalize()} {self.unit[:80]!r}"

@@ -10,11 +10,11 @@ from pyspark.sql import functions as F
 
 from adspark import times
 from adspark.config.conversion import Config
-from adspark.conversion import outcomes, screening
+from adspark.conversion import money, orders, outcomes, screening
 from adspark.conversion.logs import Logs
 from adspark.conversion.outcomes import Outcomes
 from adspark.engine import columns
-from adspark.engine.columns import DELAY, GAP_FROM, IS_LEFT_OUT, TIME
+from adspark.engine.columns import DELAY, GAP_FROM, IS_LEFT_OUT, ORDERS, REFUNDED, TAKEN_BACK, TIME, VALUE, WINDOW
 from adspark.engine.output import staged
 
 
@@ -22,8 +22,11 @@ def run(spark: SparkSession, config: Config, as_of: int, out: str) -> dict[str, 
     with staged(spark, out, "attribution", config.paths) as result:
         with of_whole_logs(Logs.of(spark, config, as_of), as_of) as found:
             result.table("clicks", labelled(found))
-            result.table("rejected", screening.rejected(found.events))
-        summary = {"as_of": times.show(as_of), "window_days": config.window_days, **found.to_json()}
+            result.table("rejected", screening.rejected(found.events, found.refunds))
+            if config.has_sales:
+                result.table("money", money.by_advertiser(found.events, found.refunds).drop("last_seen", "example"))
+            totals = _totals(found) if config.has_sales else {}
+        summary = {"as_of": times.show(as_of), "window_days": config.window_days, **found.to_json(), **totals}
         result.json("summary.json", summary)
     return summary
 
@@ -34,12 +37,44 @@ def of_whole_logs(logs: Logs, as_of: int) -> Iterator[Outcomes]:
         yield found
 
 
+def _totals(found: Outcomes) -> dict[str, Any]:
+    """What stands once the refunds are taken off."""
+    names = {"conversions": F.lit(1), "refunded_conversions": F.col(TAKEN_BACK)}
+    names |= {"value": F.col(VALUE), "refunded_value": F.col(REFUNDED)} if found.config.has_values else {}
+    sums = (
+        orders.attributed(found, as_written=True)
+        .agg(*(F.coalesce(F.sum(term), F.lit(0)).alias(name) for name, term in names.items()))
+        .collect()[0]
+        .asDict()
+    )
+    return {
+        "totals": sums
+        | {f"net_{name}": sums[name] - sums[f"refunded_{name}"] for name in ("conversions", "value") if name in sums}
+    }
+
+
 def labelled(found: Outcomes) -> DataFrame:
     """Kept clicks as users see them."""
+    config, clicks, further = found.config, found.all_clicks(), {}
+    if config.windows:
+        further["window_days"] = F.col(WINDOW) / times.DAY
+    if config.has_sales:
+        clicks, further["conversions"] = orders.summed(clicks, orders.attributed(found, as_written=True)), F.col(ORDERS)
+    if config.has_values:
+        has_none = (F.col(ORDERS) > 0) & (F.col(ORDERS) == F.col(columns.WITHOUT_VALUE))
+        further |= {
+            "conversion_value": F.when(~has_none, F.col(VALUE)),
+            "conversions_without_value": F.col(columns.WITHOUT_VALUE),
+        }
+    if config.refunds:
+        further["refunded_conversions"] = F.col(TAKEN_BACK).cast("long")
+    if config.refunds and config.has_values:
+        further["refunded_value"] = F.col(REFUNDED)
     return columns.own_beside(
-        found.all_clicks(),
+        clicks,
         converted=F.col(DELAY).isNotNull(),
         delay_days=F.col(DELAY) / times.DAY,
         elapsed_days=(found.verdict.as_of - F.col(TIME)) / times.DAY,
         known_days=F.when(F.col(IS_LEFT_OUT), 0.0).otherwise(F.col(GAP_FROM) / times.DAY),
+        **further,
     )

@@ -13,14 +13,39 @@ from pyspark.sql import functions as F
 
 from adspark import times
 from adspark.config.conversion import Config
-from adspark.conversion import campaigns, delays, fields, history, methods, metrics, models, outcomes, training
+from adspark.conversion import (
+    campaigns,
+    delays,
+    fields,
+    history,
+    methods,
+    metrics,
+    models,
+    orders,
+    outcomes,
+    sales_metrics,
+    training,
+)
 from adspark.conversion.checks.labels import NEARLY, LabelCounts, opening_click
 from adspark.conversion.jobs.evaluate import require_known
 from adspark.conversion.logs import Logs
 from adspark.conversion.methods.fitter import Starts
 from adspark.conversion.outcomes import Needs, Outcomes
 from adspark.engine.blocks import on_disk
-from adspark.engine.columns import BUCKETS, CAMPAIGN, DELAY, GAP_FROM, GAP_TO, KNOWN_FOR, STATUS, TIME, WEIGHT
+from adspark.engine.columns import (
+    ADVERTISER,
+    BUCKETS,
+    CAMPAIGN,
+    CLICK,
+    DELAY,
+    GAP_FROM,
+    GAP_TO,
+    KNOWN_FOR,
+    STATUS,
+    TIME,
+    WEIGHT,
+    WINDOW,
+)
 from adspark.engine.output import staged
 from adspark.engine.scoring import with_scores
 from adspark.errors import InputError, nearest
@@ -52,7 +77,14 @@ def run(
         raise InputError(f"Unknown protocol '{protocol}'. {nearest(protocol, ['default', 'paper'])}")
     if protocol == "paper":
         config, names = as_in_the_paper(config), names or PAPER_METHODS
-    names = names or [config.training.method, *(name for name in methods.METHODS if name != "dfm-em")]
+    names = names or [
+        config.training.method,
+        *(
+            name
+            for name in methods.METHODS
+            if name != "dfm-em" and (methods.METHODS[name].takes_windows or not config.windows)
+        ),
+    ]
     baselines = ["constant"] if protocol == "default" and config.history_days >= config.window_days else []
     chosen = {name: methods.lookup(name, config) for name in [*names, "naive", "oracle", *baselines]}
     with staged(spark, out, "backtest", config.paths) as result:
@@ -70,8 +102,10 @@ def as_in_the_paper(config: Config) -> Config:
 def _measure(logs: Logs, chosen: dict[str, methods.Method], start: int, days: int, as_of: int) -> dict[str, Any]:
     config, end = logs.config, start + days * times.DAY
     reach = times.span(max(method.reach_days(config) for method in chosen.values()))
-    if end + times.span(config.window_days) > as_of:
-        raise _unsupported("Some test clicks may still convert.", logs, chosen, days, as_of)
+    if end + times.span(config.window_days + config.refund_days) > as_of:
+        raise _unsupported(
+            f"Some test clicks may still convert{' or be refunded' * bool(config.refunds)}.", logs, chosen, days, as_of
+        )
     with ExitStack() as stack:
         whole = Period(min(outcomes.earliest(config, start), max(start - reach, 0)), as_of)
         final = history.longest(logs, Needs.of(config, as_of, whole.start, end), start, as_of, stack)
@@ -93,23 +127,38 @@ def _measure(logs: Logs, chosen: dict[str, methods.Method], start: int, days: in
                 needed = Needs.of(config, morning, max(morning - reach, 0))._replace(further_days=final.further_days)
                 found = outcomes.of_events(read, config, needed, morning, day).for_fitting
                 known = found.known_clicks(reach / times.DAY + final.further_days)
-                trained = _train(
-                    known, _with_hindsight(final.for_fitting, morning), found.config, chosen, morning, starts
-                )
+                trained = _train(known, found, chosen, False, morning, starts)
+                hindsight = final.for_fitting
+                trained |= _train(_with_hindsight(hindsight, morning), hindsight, chosen, True, morning, starts)
             for name, model in trained.items():
                 fits[name].append(model.fit)
             with_delay = [name for name, model in trained.items() if _has_own_delays(model)]
-            clicks = final.matured_clicks(morning, morning + times.DAY).select(BUCKETS, CAMPAIGN, TIME, DELAY, WEIGHT)
-            outputs = [*chosen, *delays.columns(with_delay)]
-            scored.append(stack.enter_context(on_disk(with_scores(clicks, [BUCKETS], _scores, outputs, trained))))
+            clicks = final.matured_clicks(morning, morning + times.DAY)
+            clicks = clicks.select(
+                BUCKETS, ADVERTISER, CAMPAIGN, TIME, DELAY, WEIGHT, WINDOW, *[CLICK] * config.has_sales
+            )
+            reference = next(iter(trained.values()))
+            of_sales = reference.sales.outputs if reference.sales else []
+            outputs = [
+                *chosen,
+                *delays.columns(with_delay),
+                *(f"{name} {each}" for name in chosen for each in of_sales),
+            ]
+            inputs = [*models.inputs(*trained.values()), WINDOW]
+            scored.append(stack.enter_context(on_disk(with_scores(clicks, inputs, _scores, outputs, trained))))
             scored[-1].count()  # while the workers hold only this day's models
 
         log.info("Judging the methods")
-        judged = _judge(
-            reduce(DataFrame.union, scored), final.kept_clicks(0, end), config, fits, start, days, with_delay
-        )
+        every_day = reduce(DataFrame.union, scored)
+        judged = _judge(every_day, final.kept_clicks(0, end), config, fits, start, days, with_delay)
+        if of_sales:
+            with on_disk(orders.summed(every_day, orders.attributed(final))) as summed:
+                for name, measured in sales_metrics.measure(
+                    summed, {name: f"{name} " for name in chosen}, of_sales
+                ).items():
+                    judged["methods"][name] |= measured
     period = {"from": times.show(start), "to": times.show(end), "as_of": times.show(as_of), "days": days}
-    settings = {"window_days": config.window_days, "settings": asdict(next(iter(trained.values())).settings)}
+    settings = {"window_days": config.window_days, "settings": asdict(reference.settings)}
     return period | settings | {"conversions_read": final.statuses["conversions"]} | judged
 
 
@@ -120,21 +169,22 @@ def _with_hindsight(final: Outcomes, morning: int) -> DataFrame:
 
 
 def _train(
-    known: DataFrame,
-    with_hindsight: DataFrame,
-    config: Config,
+    clicks: DataFrame,
+    found: Outcomes,
     chosen: dict[str, methods.Method],
+    sees_future: bool,
     morning: int,
     starts: dict[str, Starts],
 ) -> Models:
-    trained = {}
-    for sees_future, clicks in [(False, known), (True, with_hindsight)]:
-        with training.blocks_of(clicks, config, morning) as rows:
-            labels, families = LabelCounts.of(rows, config), fields.families(clicks, config)
-            for name in (name for name, method in chosen.items() if method.sees_future == sees_future):
-                trained[name] = training.fit(
-                    rows, labels, config.with_training(method=name), morning, starts[name], families
-                )
+    """The chosen methods that do, or that don't, see the future."""
+    config, trained = found.config, {}
+    with ExitStack() as stack:
+        rows = stack.enter_context(training.blocks_of(clicks, config, morning))
+        sold = stack.enter_context(orders.blocks_of(clicks, found, morning)) if config.has_sales else None
+        labels, families = LabelCounts.of(rows, config), fields.families(clicks, config)
+        for name in (name for name, method in chosen.items() if method.sees_future == sees_future):
+            model = training.fit(rows, labels, config.with_training(method=name), morning, starts[name], families)
+            trained[name] = training.with_sales(model, sold, config, starts[name], families) if sold else model
     return trained
 
 
@@ -143,7 +193,8 @@ def _has_own_delays(model: ConversionModel) -> bool:
 
 
 def _scores(clicks: Block, trained: Models) -> Block:
-    scores = {name: model.score(clicks[BUCKETS]) for name, model in trained.items()}
+    scores = models.estimates(clicks, {f"{name} ": model for name, model in trained.items()})
+    scores |= {name: scores[f"{name} p_conversion"] for name in trained}
     for model in trained.values():
         if _has_own_delays(model):
             scores |= delays.fitted_terms(clicks, model)
@@ -204,13 +255,13 @@ def _unsupported(reason: str, logs: Logs, chosen: dict[str, methods.Method], day
     if first_conversion and first_conversion > first + times.span(config.window_days):  # its log starts later
         earliest = first_conversion + times.span(max(method.reach_days(config) for method in chosen.values()))
     earliest += -earliest % times.DAY
-    latest = min(as_of - times.span(config.window_days), last + times.DAY) - days * times.DAY
+    latest = min(as_of - times.span(config.window_days + config.refund_days), last + times.DAY) - days * times.DAY
     latest -= latest % times.DAY
     if earliest <= latest:
         cure = f"With --days {days}, --from can be {times.show(earliest)} to {times.show(latest)}."
         cure += " A later --as-of allows later days." if latest + days * times.DAY < last else ""
     else:
-        ready = times.show(earliest + days * times.DAY + times.span(config.window_days))
+        ready = times.show(earliest + days * times.DAY + times.span(config.window_days + config.refund_days))
         cure = (
             f"No dates work yet: these methods can start on {times.show(earliest)}, which needs logs and an --as-of "
             f"up to {ready}. Use fewer --days, other --methods or a shorter attribution.window_days."

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from pyspark.sql import SparkSession
@@ -9,10 +10,11 @@ from pyspark.sql import functions as F
 
 from adspark import times
 from adspark.config.conversion import Config
-from adspark.conversion import metrics, models, outcomes
+from adspark.conversion import metrics, models, orders, outcomes, sales_metrics
 from adspark.conversion.logs import Logs
 from adspark.conversion.outcomes import Outcomes
-from adspark.engine.columns import BUCKETS, CAMPAIGN, DELAY, WEIGHT
+from adspark.engine.blocks import on_disk
+from adspark.engine.columns import ADVERTISER, BUCKETS, CAMPAIGN, CLICK, DELAY, WEIGHT
 from adspark.engine.output import staged
 from adspark.errors import InputError, QualityError
 from adspark.report import conversion as report
@@ -42,9 +44,19 @@ def from_logs(logs: Logs, model: ConversionModel, start: int, end: int, as_of: i
     _check_range(logs.config, model, start, end, as_of)
     with outcomes.as_of(logs, as_of, start, end) as found:
         left_out = require_known(found, start, end)
-        clicks = found.matured_clicks(start, end).select(BUCKETS, CAMPAIGN, WEIGHT, DELAY)
+        has_sales = model.sales is not None and logs.config.has_sales
+        clicks = found.matured_clicks(start, end).select(
+            BUCKETS, ADVERTISER, CAMPAIGN, WEIGHT, DELAY, *[CLICK] * has_sales
+        )
+        scored = models.with_estimates(
+            orders.summed(clicks, orders.attributed(found)) if has_sales else clicks, {"": model}
+        )
         slices = {"campaign": F.col(CAMPAIGN)} if logs.config.clicks.campaign else {}
-        measured = metrics.measure(models.with_probability(clicks, model, "model"), ["model"], slices)["model"]
+        with on_disk(scored) if has_sales else nullcontext(scored) as scored:
+            measured = metrics.measure(scored, ["p_conversion"], slices)["p_conversion"]
+            of_sales = (
+                sales_metrics.measure(scored, {"": ""}, model.sales.outputs)[""] if model.sales and has_sales else {}
+            )
     if not measured["overall"]:
         raise InputError(f"There are no clicks from {times.show(start)} to {times.show(end)}. Check the range.")
     return {
@@ -54,6 +66,7 @@ def from_logs(logs: Logs, model: ConversionModel, start: int, end: int, as_of: i
         "to": times.show(end),
         "as_of": times.show(as_of),
         **measured["overall"][""],
+        **of_sales,
         "clicks_not_known": left_out,
         "incidents": found.verdict.to_json(),
         "reliability": metrics.reliability(measured["reliability"]),
@@ -62,10 +75,10 @@ def from_logs(logs: Logs, model: ConversionModel, start: int, end: int, as_of: i
 
 
 def require_known(found: Outcomes, start: int, end: int) -> int:
-    """Returns the number of clicks that can't be judged, because part of their window is not known."""
-    if not any(incident.hides_conversions for incident in found.verdict.incidents):
+    """Returns the number of clicks that can't be judged, because part of their window is open or not known."""
+    if not found.config.windows and not any(incident.hides_conversions for incident in found.verdict.incidents):
         return 0
-    is_known = outcomes.is_whole_window_known()
+    is_known = outcomes.is_whole_window_known(found.config)
     known, unknown = found.all_clicks(start, end).agg(F.count_if(is_known), F.count_if(~is_known)).collect()[0]
     if unknown and not known:
         causes = [found.verdict.describe(each) for each in found.verdict.incidents if each.hides_conversions][:5]
@@ -74,18 +87,28 @@ def require_known(found: Outcomes, start: int, end: int) -> int:
             "\n".join(["None of those clicks can be judged: part of each window is not known.", *causes, cure])
         )
     if unknown:
-        log.warning("Left out %s clicks, because part of their window is not known.", f"{unknown:,}")
+        log.warning("Left out %s clicks, because part of their window is open or not known.", f"{unknown:,}")
     return unknown
 
 
 def _check_range(config: Config, model: ConversionModel, start: int, end: int, as_of: int) -> None:
-    models.require_window(model, config)
-    window, first = times.span(config.window_days), model.as_of
+    """With several windows, it is enough that the shortest has closed: the clicks of the others are left out."""
+    models.require_window(model, config, of_each=True)
+    if model.sales and config.has_sales and not models.has_sales_of(model, config):
+        raise InputError(
+            "The model counts values, repeats or refunds otherwise than the config. Use its config, or retrain."
+        )
+    shortest = min([config.attribution.window_days, *config.windows.values()])
+    window, first = times.span(shortest + config.refund_days), model.as_of
     if start >= end:
         raise InputError("--from must be before --to.")
     if start >= first and end + window <= as_of:
         return
-    fault = "were known when the model was trained" if start < first else "may still convert"
+    fault = (
+        "were known when the model was trained"
+        if start < first
+        else "may still convert" + " or be refunded" * bool(config.refunds)
+    )
     if first < as_of - window:
         cure = (
             f"As of {times.show(as_of)}, clicks from {times.show(first)} to {times.show(as_of - window)} can be judged."

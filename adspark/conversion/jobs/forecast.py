@@ -15,7 +15,7 @@ from adspark.serving.conversion import ConversionModel
 
 def run(spark: SparkSession, config: Config, model: ConversionModel, as_of: int, out: str) -> dict[str, Any]:
     with staged(spark, out, "forecast", config.paths) as result:
-        models.require_window(model, config)
+        models.require_window(model, config, of_each=True)
         models.require_delay(model, "forecast")
         if model.as_of > as_of:
             raise InputError(

@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 from adspark import times
 from adspark.config import base
 from adspark.config.conversion import Config
-from adspark.conversion import outcomes
+from adspark.conversion import outcomes, windows
 from adspark.conversion.logs import Logs
 from adspark.conversion.outcomes import Outcomes
 from adspark.engine.columns import DELAY, SEEN, TIME
@@ -79,6 +79,7 @@ def _draft(spark: SparkSession, stated: dict[str, Keys], cleanup: ExitStack) -> 
 
     # Tried as of when every window has closed. Whether the logs are whole by then is for later jobs to say.
     config = base.build(Config, values | {"checks": values.get("checks", {}) | {"missing_data": False}}, "init")
+    config = windows.with_table_read(spark, config)
     last = max(span[2] for span in spans.values())
     as_of = min(last + times.span(config.window_days) + times.DAY, times.LATEST)
     trial = replace(Logs.of(spark, config.model_copy(update={"store": None}), as_of), whole_rows=True)
@@ -126,6 +127,8 @@ def _account(found: Outcomes) -> list[str]:
         counts = {name: count for name, count in statuses.items() if name != "read"}
         counts["left out by `where`"] = found.filtered.get(side, 0)
         lines.append(f"#   {side}: " + ", ".join(f"{count:,} {name}" for name, count in counts.items() if count))
+    if lacking := sum(found.to_json().get("conversions_without_value", {}).values()):
+        lines.append(f"#   {lacking:,} attributed conversions have no value that can be used")
     return lines
 
 
@@ -140,7 +143,10 @@ def _features(clicks: Section, found: Outcomes) -> list[str]:
         for test in (F.col(DELAY).isNotNull(), F.col(DELAY).isNull())
     )
     unfit = features.unfit(clicks.profile, clicks.instants.columns, converted, pending)
-    keys = {clicks.keys.get(key) for key in ("time", "user", "id", "received", "conversion_time", "weight")}
+    keys = {
+        clicks.keys.get(key)
+        for key in ("time", "user", "id", "received", "conversion_time", "conversion_value", "weight")
+    }
     usable = [name for name in columns if name not in unfit and name not in keys]
     numeric = [name for name in usable if features.is_quantity(clicks.profile, name)]
     clicks.guessed["campaign"] = naming.best(usable, naming.CAMPAIGN)
@@ -164,4 +170,6 @@ def _section(name: str, stated: Keys, guessed: Keys | None = None) -> list[str]:
 
 
 def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_toml(key)} = {_toml(each)}" for key, each in value.items()) + " }"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -21,8 +21,12 @@ from adspark.ingest.partitions import Period
 from adspark.serving.conversion import ConversionModel
 
 _CLICK_VALUE = f"{PREFIX}click_value"
-_ONLY_FOR_LABELS = ("user", "received", "campaign", "conversion_time", "weight")
-_HIGHEST_PRICE = 1e15
+_ONLY_FOR_LABELS = ("user", "received", "campaign", "conversion_time", "conversion_value", "weight")
+_LIMITS = {
+    "cpa": (0, 1e15, "a price"),
+    "target_roas": (1e-9, 1e15, "a return above zero"),
+    "p_click": (0, 1, "a probability"),
+}
 
 
 def run(
@@ -31,12 +35,15 @@ def run(
     """Scores every valid click of the range, anonymous ones too: they are bid on like any other."""
     if start >= end:
         raise InputError("--from must be before --to.")
+    if config.bidding and config.bidding.target_roas is not None and "expected_value" not in model.outputs:
+        raise InputError("bidding.target_roas needs a model of values. Train one with this config.")
     if path or not config.store:
         config = _for_scoring(spark, config, path)
     period = Period(start, end)
     with staged(spark, out, "predictions", config.paths) as result, ExitStack() as cleanup:
         logs = replace(Logs.of(spark, config, None, model.features), whole_rows=True, needs_ids=False)
-        bidding = config.bidding.model_dump() if config.bidding else {}
+        logs = replace(logs, further=[model.advertisers.column or ""] * model.needs_advertiser)
+        bidding = config.bidding.model_dump(exclude_none=True) if config.bidding else {}
         typed = logs.typed("clicks", period, cleanup, [name for name in bidding.values() if isinstance(name, str)])
         frame = _priced(logs.hashed(typed)[0], bidding, typed.dialect.decimal)
         clicks = cleanup.enter_context(on_disk(_screened(frame, config, period)))
@@ -49,7 +56,8 @@ def run(
         kept = clicks.where(F.col(STATUS) == "kept").select(
             *map(columns.col, columns.own(clicks)), BUCKETS, _CLICK_VALUE
         )
-        result.table("predictions", models.predictions(kept, model, F.col(_CLICK_VALUE) if bidding else None))
+        kept, price = models.with_advertiser(kept, model), F.col(_CLICK_VALUE) if bidding else None
+        result.table("predictions", models.predictions(kept, model, price, "target_roas" in bidding))
         result.table("rejected", screening.rejected(clicks))
         filtered = sum(file.left_out for file in typed.files.values())
         summary = {
@@ -76,10 +84,10 @@ def _priced(frame: DataFrame, bidding: dict[str, float | str], decimal: str | No
     click_value: Column = F.lit(1.0)
     for key, given in bidding.items():
         value = values.number(frame, given, decimal) if isinstance(given, str) else F.lit(given)
-        limit, wanted = (1.0, "a probability") if key == "p_click" else (_HIGHEST_PRICE, "a price")
-        is_unusable = ~F.coalesce(value.between(0, limit), F.lit(False))
+        lowest, highest, wanted = _LIMITS[key]
+        is_unusable = ~F.coalesce(value.between(lowest, highest), F.lit(False))
         frame = columns.flag(frame, [(is_unusable, f"'{given}' is not {wanted}")])
-        click_value *= value
+        click_value = F.try_divide(click_value, value) if key == "target_roas" else click_value * value
     return frame.withColumn(_CLICK_VALUE, click_value)
 
 

@@ -31,6 +31,7 @@ class Method(NamedTuple):
     # One that is wrong about young clicks would learn its error as a change in the rate. It weighs by recency instead.
     can_drift: bool = True
     can_learn_priors: bool = True
+    takes_windows: bool = False  # one for each advertiser
 
     def drifts(self, config: Config) -> bool:
         return self.can_drift and config.training.half_life_days is None
@@ -51,14 +52,18 @@ class Method(NamedTuple):
 
 METHODS = {
     "dfm": Method(
-        dfm.bucketed, "learns the rate and a bucketed delay together", needs_whole_window=True, learns_around_gaps=True
+        dfm.bucketed,
+        "learns the rate and a bucketed delay together",
+        needs_whole_window=True,
+        learns_around_gaps=True,
+        takes_windows=True,
     ),
     "dfm-exponential": Method(dfm.exponential, "learns the rate and an exponential delay together", can_drift=False),
     "dfm-em": Method(
         dfm.exponential_by_em, "fits the exponential model by EM", can_drift=False, can_learn_priors=False
     ),
-    "naive": Method(baselines.naive, "takes pending clicks for failures", can_drift=False),
-    "shifted": Method(baselines.shifted, "uses only clicks whose window has closed", _window),
+    "naive": Method(baselines.naive, "takes pending clicks for failures", can_drift=False, takes_windows=True),
+    "shifted": Method(baselines.shifted, "uses only clicks whose window has closed", _window, takes_windows=True),
     "rescale": Method(
         baselines.rescale, "divides naive by the share of conversions seen so far", _window, can_drift=False
     ),
@@ -71,8 +76,9 @@ METHODS = {
         needs_whole_window=True,
         learns_around_gaps=True,
         can_drift=False,
+        takes_windows=True,
     ),
-    "oracle": Method(baselines.naive, "is naive with labels from the future", sees_future=True),
+    "oracle": Method(baselines.naive, "is naive with labels from the future", sees_future=True, takes_windows=True),
 }
 
 
@@ -85,5 +91,10 @@ def lookup(name: str, config: Config) -> Method:
             f"{name} learns the longest delays only from clicks a whole window old. Raise training.history_days to "
             f"at least {config.window_days:g} (--protocol paper has 21), shorten attribution.window_days, or use "
             "dfm-exponential."
+        )
+    if config.windows and not method.takes_windows:
+        able = ", ".join(other for other, each in METHODS.items() if each.takes_windows and not each.sees_future)
+        raise InputError(
+            f"{name} assumes one window for all, and attribution.windows gives several. Use one of {able}."
         )
     return method

@@ -44,5 +44,8 @@ def _censored(rows: Block, span: Span) -> Block:
 
 
 def _outcomes(rows: Block) -> Block:
-    time = np.where(converted(rows), rows["delay_days"], rows["elapsed_days"])
-    return examples(rows, converted(rows), time) | {"exposure": rows["elapsed_days"]}
+    """Where advertisers have windows of their own, a click is pending for good once its window has closed."""
+    watched = np.minimum(rows["elapsed_days"], rows.get("window_days", np.inf))
+    return examples(rows, converted(rows), np.where(converted(rows), rows["delay_days"], watched)) | {
+        "exposure": watched
+    }

@@ -22,6 +22,12 @@ CONVERSION_EVENT = r"purchase|transaction|order|conver|^buy|sale|^lead|install"
 NOT_A_CONVERSION = r"refund|cancel|return|begin|start|cart|uninstall"
 CLICK_EVENTS = (r"click", r"session_start|landing", r"view|^pv$|visit")  # the first that the log has
 
+VALUE = (
+    r"revenue|(^|[_.])value($|_)",
+    r"total|amount|gmv|(^|_)sales?($|_)",
+    r"price|payout",
+)  # the first that the log has
+NOT_THE_VALUE = r"tax|vat|ship|discount|fee|cost|refund|item|quantity|count|lifetime|ltv|(^|[_.])id$"
 OUTCOME = r"conver(t|sion)|attributed|purchased|^(is_)?(label|target|sale|won|y)$|^(revenue|order_value|sales?_amount)$"
 QUANTITY = r"count(?![ry])|^n_|^num|visits|views|since|price|amount|(^|_)age$|days|hours|minutes|seconds|score|cost"
 

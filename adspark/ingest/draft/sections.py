@@ -15,13 +15,24 @@ from adspark.engine.blocks import on_disk
 from adspark.engine.columns import TIME
 from adspark.errors import InputError
 from adspark.ingest import dialect, events, names, where
-from adspark.ingest.draft import clock, keys, kinds, naming, profile
+from adspark.ingest.draft import amounts, clock, keys, kinds, naming, profile
 from adspark.ingest.draft.errors import cannot_tell
 from adspark.ingest.draft.profile import Profile
 from adspark.ingest.source import Source, Wanted
 
 Keys = dict[str, Any]
-_COLUMN_KEYS = ("time", "user", "advertiser", "id", "received", "campaign", "conversion_time", "weight")
+_COLUMN_KEYS = (
+    "time",
+    "user",
+    "advertiser",
+    "id",
+    "received",
+    "campaign",
+    "conversion_time",
+    "weight",
+    "value",
+    "conversion_value",
+)
 
 
 @dataclass
@@ -107,6 +118,7 @@ def draft(spark: SparkSession, stated: dict[str, Keys], cleanup: ExitStack) -> l
     _match(clicks, conversions)
     for section in sections:
         section.find_id()
+    conversions.guessed["value"] = amounts.of_orders(conversions.profile, conversions.keys.values())
     return sections
 
 
@@ -125,6 +137,9 @@ def _draft_joined(clicks: Section) -> bool:
     trial.find_id()
     if naming.fits(trial.guessed.get("id") or "", f"{naming.OUTCOME}|{naming.CONVERSION_EVENT}"):
         del trial.guessed["id"]  # the order's, which several clicks may share
+    trial.guessed["conversion_value"] = amounts.of_joined(
+        trial.profile, trial.keys.values(), trial.instants[trial.keys["conversion_time"]] > 0
+    )
     clicks.profile, clicks.guessed, clicks.instants = trial.profile, trial.guessed, trial.instants
     return True
 

@@ -23,9 +23,10 @@ from adspark.ingest.store import changes
 from adspark.ingest.store.state import FORMAT_VERSION, JSON, KIND, LogState, State
 from adspark.ingest.store.stored_log import StoredLog
 
-_SECTIONS = ("clicks", "conversions")
+_SECTIONS = ("clicks", "conversions", "refunds")
 _ENTRIES_KEPT = 5  # so that a job that has just found the newest entry can still read it
-_NOT_OF_READING = {"path", "campaign", "duplicate_days"}  # keys that don't change what is stored of a file
+# Keys that don't change what is stored of a file
+_NOT_OF_READING = {"path", "campaign", "duplicate_days", "value", "conversion_value", "window_days"}
 
 
 class Store:

@@ -1,0 +1,117 @@
+"""Finds values that have changed their unit, as when a tag starts to send cents, or zeros."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from adspark import times
+from adspark.config.conversion import Config
+from adspark.conversion.checks.counts import Grid
+from adspark.conversion.checks.incidents import Incident
+from adspark.serving.advertisers import Advertisers
+
+ZERO = -10_000  # the size of a value of zero
+_FAR = 5  # doublings from the median. Cents are 6.6 away, and about one order in a hundred is as far by itself.
+_MORE_FAR = 0.1  # of a step's other orders, that must be far as well
+_ALARM_LASTS = 3 * times.DAY
+_RECENT_DAYS = 3
+_LEAST_ORDERS = 10  # to compare with a model's unit
+_OTHER_UNIT = 10.0  # times. A median and a mean, or last month's prices and today's, are closer than this.
+
+
+def incidents(values: pd.DataFrame, grid: Grid, config: Config) -> list[Incident]:
+    """`values` has advertiser, step, size and count. An advertiser's commonest unit is the right one."""
+    stated = [
+        Incident(
+            each.advertiser,
+            "old unit",
+            0,
+            each.start,
+            "checks.new_units says that its values had another unit.",
+            False,
+            0,
+            False,
+            True,
+        )
+        for each in config.checks.new_units
+        if grid.start < each.start < grid.end
+    ]
+    found, advertisers = [], values.groupby("advertiser")
+    for name, own in advertisers if config.checks.units else []:
+        since = max((each.end for each in stated if each.unit in (None, name)), default=0)
+        own = own[own["step"] > (since - grid.start) // grid.step]
+        chance = config.monitor.false_alarm_rate / 10 / len(advertisers) / grid.steps
+        for first, end, account in _far_stretches(own, grid.steps, chance):
+            is_alarm = grid.time(end) > grid.end - _ALARM_LASTS
+            found.append(
+                Incident(
+                    name or None, "unit", grid.time(first), grid.time(end), account, is_alarm, grid.step, False, True
+                )
+            )
+    return [*stated, *found]
+
+
+def _median_size(own: pd.DataFrame) -> int | None:
+    sizes = own[own["size"] > ZERO].groupby("size")["count"].sum()
+    return int(sizes.index[np.searchsorted(sizes.cumsum(), sizes.sum() / 2)]) if len(sizes) else None
+
+
+def _far_stretches(own: pd.DataFrame, steps: int, chance: float) -> Iterator[tuple[int, int, str]]:
+    """Runs of steps with too many orders far above the median, or far below it. Steps without orders don't end one."""
+    if (median := _median_size(own)) is None:
+        return
+    orders = np.bincount(own["step"], own["count"], steps)
+    busy = np.flatnonzero(orders)
+    for is_far, words in [
+        (own["size"] >= median + _FAR, "over 20 times"),
+        (own["size"] <= median - _FAR, "under a twentieth of"),
+    ]:
+        far = np.bincount(own["step"], own["count"] * is_far, steps)
+        usual = float(np.median(far[busy] / orders[busy]))
+        limit = usual + _MORE_FAR * (1 - usual)
+        for is_suspect, run in itertools.groupby(busy.tolist(), (far > limit * orders).__getitem__):
+            inside = list(run)
+            count, total = far[inside].sum(), orders[inside].sum()
+            if is_suspect and stats.binom.sf(count - 1, int(total), limit) < chance:
+                account = f"{count:,.0f} of {total:,.0f} orders have {words} its usual value. Has their unit changed?"
+                yield inside[0], steps if inside[-1] == busy[-1] else inside[-1] + 1, account
+
+
+def against_model(values: pd.DataFrame, grid: Grid, known: Advertisers, config: Config) -> list[str]:
+    """Alarms for the advertisers whose latest orders are in another unit than the model's."""
+    alarms = []
+    for name, own in values[grid.days_ago(values["step"]) < _RECENT_DAYS].groupby("advertiser"):
+        size = _median_size(own)
+        if size is not None and min(own["count"].sum(), known.orders.get(name, 0)) >= _LEAST_ORDERS:
+            typical, unit = 2 ** (size + 0.5), known.units[name]
+            if _are_apart(typical, unit) and config.checks.units:
+                alarms.append(
+                    f"{_subject(name)}: its latest orders are worth about {typical:,.3g}, "
+                    f"and the model's {unit:,.3g}. Has their unit changed?"
+                )
+    return alarms
+
+
+def between_models(new: Advertisers, current: Advertisers, since: int, config: Config) -> list[str]:
+    """Objections to a model whose units differ from those of the current one, which was trained at `since`."""
+    excused = {
+        each.advertiser for each in config.checks.new_units if each.start >= since - times.span(config.history_days)
+    }
+    shared = (name for name in new.units if min(new.orders[name], current.orders.get(name, 0)) >= _LEAST_ORDERS)
+    return [
+        f"{_subject(name)}: an order is worth about {new.units[name]:,.3g}, and in the current model "
+        f"{current.units[name]:,.3g}. If the unit has really changed, say so in checks.new_units."
+        for name in shared
+        if config.checks.units and not excused & {None, name} and _are_apart(new.units[name], current.units[name])
+    ]
+
+
+def _are_apart(one: float, other: float) -> bool:
+    return max(one, other) > _OTHER_UNIT * min(one, other)
+
+
+def _subject(name: str) -> str:
+    return f"Advertiser {name[:80]!r}" if name else "Overall"
