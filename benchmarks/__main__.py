@@ -7,6 +7,7 @@ import sys
 BENCHMARKS = {
     "real-accuracy": "real_logs:accuracy",
     "accuracy": "accuracy:worlds",
+    "recent": "accuracy:recent_campaigns",
     "methods": "accuracy:methods",
     "paper": "accuracy:paper",
     "forecast": "accuracy:forecasts",
@@ -23,6 +24,8 @@ BENCHMARKS = {
     "serving": "jobs:serving",
     "bot": "jobs:bot",
     "night": "night:second_night",
+    "night-values": "night:with_values",
+    "estimate": "revenue:bids",
     "train": "jobs:train",
     "backtest": "jobs:backtest",
     "placement": "jobs:placement",

@@ -1,5 +1,6 @@
 """How right the conversion methods are on simulated worlds. Losses are expected ones, from the true probabilities."""
 
+import itertools
 from collections import defaultdict
 from typing import Any
 
@@ -72,6 +73,22 @@ def worlds() -> None:
     print(default.assign(**{"recent, naive": naive["recent"]}).round(3).to_string())
     covered_new = default["new covered"].sum() / default["new clicks"].sum()
     show("held by the 90% interval", {"all": default["covered"].mean(), "in new campaigns": covered_new})
+
+
+def recent_campaigns() -> None:
+    """A recent campaign is one of a test week, and a day holds too few of them. So here each world has seven."""
+    variants = {name: {"method": name} for name in ("dfm", "naive")}
+    for (name, changes), seed in itertools.product(WORLDS.items(), range(3)):
+        found = compare(Lab(World(seed, 82, **{"clicks_per_day": 8000} | changes)), range(75, 82), variants)
+        default = found.loc["dfm"]
+        show(
+            f"{name}, seed {seed}",
+            {
+                **found["recent"],
+                "calibration": default["calibration"],
+                "new covered": default["new covered"] / default["new clicks"],
+            },
+        )
 
 
 def methods() -> None:

@@ -209,7 +209,7 @@ def healthy() -> None:
             declared = events.config.conversions.model_copy(update={"end_of_day": True})
             events.config = events.config.model_copy(update={"conversions": declared})
         replay = Replay(events)
-        nights = [replay.night(day) for day in range(first, first + count)]
+        nights = [replay.night(day)._replace(live=None) for day in range(first, first + count)]
         troubled = [night for night in nights if night.alarms or night.objections]
         for night in troubled:
             print(f"  day {night.day}:", *night.objections, *night.alarms)

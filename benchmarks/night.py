@@ -7,6 +7,7 @@ import pandas as pd
 
 from adspark.simulate.conversion_world import World
 from adspark.simulate.conversions import config_text
+from adspark.simulate.shop import Shop
 from benchmarks.harness import DATA, command, release, show
 
 DAYS, FIRST, SECOND = 60, "2025-03-01", "2025-03-02"
@@ -20,7 +21,13 @@ def second_night() -> None:
     show("ratios", {"nightly / five jobs": new / old, "ten times the partitions / once": with_old / new})
 
 
-def _logs(name: str, copies: int, store: bool) -> Path:
+def with_values() -> None:
+    command("simulate", "conversions", "--days", DAYS, "--values", "--out", FOLDER / "simulated")
+    plain, valued = (_nightly(_logs(f"values-{values}", 1, True, Shop(values))) for values in (False, True))
+    show("ratio", {"with values / without": valued / plain})
+
+
+def _logs(name: str, copies: int, store: bool, shop: Shop | None = None) -> Path:
     """A folder for each day, up to the first night. Older ones repeat the same 60 days, with other ids."""
     folder = FOLDER / name
     shutil.rmtree(folder, ignore_errors=True)
@@ -39,7 +46,7 @@ def _logs(name: str, copies: int, store: bool) -> Path:
                 place = folder / ("tonight" if str(day) == FIRST else "") / side / f"day={day}"
                 place.mkdir(parents=True, exist_ok=True)
                 rows.to_parquet(place / f"{k}.parquet", index=False)
-    (folder / "config.toml").write_text(config_text(World()) + '\n[store]\npath = "store"\n' * store)
+    (folder / "config.toml").write_text(config_text(World(), shop=shop) + '\n[store]\npath = "store"\n' * store)
     return folder
 
 

@@ -1,5 +1,6 @@
 """Expected value and expected conversions against the simulator's truth, and on real logs. No Spark starts here."""
 
+import timeit
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -31,8 +32,9 @@ MANY_ORDERS = 1000
 class Market:
     """A world with a shop. Its orders come from the simulator's truth, which the tests show attribution to find."""
 
-    def __init__(self, world: World, shop: Shop) -> None:
+    def __init__(self, world: World, shop: Shop, crosses: int | None = None) -> None:
         self.world, self.shop, self._lab = world, shop, Lab(world)
+        self._lab.features["crosses"] = world.crosses[:crosses]
         clicks, orders, first_row = [], [], 0
         for index in range(world.chunks):
             chunk = shop.applied(world.chunk(index), world.seed, index)
@@ -255,3 +257,20 @@ def _real_orders(known: Known, buckets: np.ndarray, values: np.ndarray) -> Local
     rows = {"buckets": buckets[clicks.index], "value": values[clicks.index], "age_days": age, "elapsed_days": age}
     rows |= {"delay_days": clicks["delay"].to_numpy() / times.DAY, "advertiser": np.full(len(age), "", object)}
     return LocalDataset([rows | {"weight": zeros + 1, "is_first": zeros == 0, "refunded": zeros, "taken_back": zeros}])
+
+
+def bids() -> None:
+    """The time of a bid with 20 tokens, from a model that has every head."""
+    market = Market(World(0, 46, 2000, wide=True), Shop(True, True, True, True), crosses=3)
+    model, random = market.train(45), np.random.default_rng(0)
+    rows = [
+        {
+            name: int(value) if name in model.features.numeric else f"a{value}"
+            for name, value in zip(model.features.fields, values, strict=True)
+        }
+        for values in random.integers(100, size=(10_000, len(model.features.fields)))
+    ]
+    plain = replace(model, sales=None, advertisers=replace(model.advertisers, windows={}))
+    for name, bid in [("predict, without windows", plain.predict), ("estimate", model.estimate)]:
+        seconds = min(timeit.repeat(lambda bid=bid: [bid(row) for row in rows], number=1, repeat=5))
+        show(name, {"tokens": len(model.features.tokens), "row_us": seconds / len(rows) * 1e6})

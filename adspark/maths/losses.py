@@ -24,6 +24,7 @@ from adspark.maths.compiled import compiled
 
 LANES = 4  # a row's margins fill one SIMD register
 VALUE_CAP = 5.0  # times its mean, which under 2% of orders exceed if their logarithm has a deviation of 1
+VALUE_FAR = 25.0  # and one in 10,000 this
 _LIMIT = 30.0  # delay margins are clamped here, far beyond any fit, so that exp stays finite
 
 _compiled = compiled(fastmath={"reassoc", "contract", "arcp", "nsz"})
@@ -180,8 +181,8 @@ def _gamma(
     log μ is margin 0, plus the bias of the delay's bucket, plus margin 1 · slope, with slopes evenly spaced from −1 to
     1. A repeat order has the window added to its time, and the last shape parameter to log μ.
 
-    The loss is r + log μ, with r = value / μ. Beyond VALUE_CAP it grows only as log r, so that such an order pulls as
-    one of VALUE_CAP · μ would. μ is then the mean of the values so capped.
+    The loss is r + log μ, with r = value / μ, and so an order pulls on log μ with r − 1. From VALUE_CAP on, r is taken
+    to be that. From VALUE_FAR on, the pull fades as 1/r: such an order says nothing of its features.
     """
     count = len(shape) - 1
     for i in range(len(label)):
@@ -190,8 +191,12 @@ def _gamma(
         slope = 2.0 * k / (count - 1) - 1.0
         log_mean = np.float64(margins[i, 0]) + margins[i, 1] * slope + shape[k] + is_repeat * shape[count]
         log_ratio = math.log(max(label[i], 1e-30)) - log_mean
-        pull = math.exp(min(log_ratio, math.log(VALUE_CAP)))
-        losses[i] = weight[i] * (pull * (1.0 + max(log_ratio - math.log(VALUE_CAP), 0.0)) + log_mean)
+        pull = loss = math.exp(min(log_ratio, math.log(VALUE_CAP)))
+        if log_ratio > math.log(VALUE_CAP):
+            beyond = max(log_ratio - math.log(VALUE_FAR), 0.0)
+            pull = 1.0 + (VALUE_CAP - 1.0) * math.exp(-beyond)
+            loss += VALUE_CAP * (log_ratio - beyond - math.log(VALUE_CAP)) + beyond + VALUE_CAP - pull
+        losses[i] = weight[i] * (loss + log_mean)
         d = weight[i] * (1.0 - pull)
         d_margins[i, 0], d_margins[i, 1] = d, d * slope
         d_shape[k] += d

@@ -168,6 +168,11 @@ def test_cents_and_zeros_are_found(a_day, since, factor):
     assert incidents_in(values) == [("0", int(since), True)]
 
 
+def test_cents_everywhere_are_found_where_no_advertiser_has_orders_enough():
+    values = values_of(1)
+    assert incidents_in(values.assign(size=values["size"] + 7 * (values.step == 74))) == [(None, 74, True)]
+
+
 def test_a_new_unit_that_the_config_states_leaves_out_the_old_one():
     values = values_of(20, lambda day, value: np.where(day >= 70, 100 * value, value))
     (found,) = incidents_in(values, new_units=[{"advertiser": "0", "start": times.show(GRID.time(70))}])

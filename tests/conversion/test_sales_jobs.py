@@ -99,10 +99,18 @@ def test_attribution_equals_a_brute_force_loop_and_accounts_for_all_money(cli, t
     np.testing.assert_allclose(found.loc[expected.index, names].fillna(0), expected)
 
     summary = read_json(tmp_path / "out/summary.json")
-    assert summary["value"]["read"] == pytest.approx(pd.to_numeric(orders.value).clip(lower=0).sum())
+    assert summary["value"]["read"] - summary["value"]["after_as_of"] == pytest.approx(
+        pd.to_numeric(orders.value[orders.day < AS_OF]).clip(lower=0).sum()
+    )
     assert summary["totals"]["net_value"] == pytest.approx(expected[1].sum() - expected[2].sum())
-    assert summary["refunds"]["read"] == len(refunds) and summary["refunds"]["too_late"] > 0
-    assert pd.read_parquet(tmp_path / "out/money").rows.sum() == len(orders) + len(refunds)
+    assert (
+        summary["refunds"]["read"] - summary["refunds"]["after_as_of"] == (refunds.known < AS_OF).sum()
+        and summary["refunds"]["too_late"] > 0
+    )
+    assert (
+        pd.read_parquet(tmp_path / "out/money").query("status != 'after_as_of'").rows.sum()
+        == (orders.day < AS_OF).sum() + (refunds.known < AS_OF).sum()
+    )
     lacking = sum(summary["conversions_without_value"].values())
     assert (
         lacking

@@ -16,7 +16,7 @@ def rows(loss, count=200):
     label = 1.0 * (random.random(count) < 0.4)
     time = np.where(label, 30, 45) * random.random(count) ** 3
     if loss.family.is_of_amounts:  # some are zero, some are past the cap, and some are of repeats
-        label = label * random.lognormal(0, 1, count)
+        label = label * random.lognormal(0, 2, count)
         time = time + 30 * (random.random(count) < 0.3)
     margins = random.normal(-1, 1, (count, loss.family.margins))
     return margins, random.normal(size=loss.shapes), label, time, random.uniform(0.1, 2, count)

@@ -1,7 +1,7 @@
 """Finds values that have changed their unit, as when a tag starts to send cents, or zeros."""
 
 import itertools
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ ZERO = -10_000  # the size of a value of zero
 _FAR = 5  # doublings from the median. Cents are 6.6 away, and about one order in a hundred is as far by itself.
 _MORE_FAR = 0.1  # of a step's other orders, that must be far as well
 _ALARM_LASTS = 3 * times.DAY
+_ONLY_VALUES = {"hides_conversions": False, "hides_values": True}
 _RECENT_DAYS = 3
 _LEAST_ORDERS = 10  # to compare with a model's unit
 _OTHER_UNIT = 10.0  # times. A median and a mean, or last month's prices and today's, are closer than this.
@@ -24,34 +25,42 @@ _OTHER_UNIT = 10.0  # times. A median and a mean, or last month's prices and tod
 
 def incidents(values: pd.DataFrame, grid: Grid, config: Config) -> list[Incident]:
     """`values` has advertiser, step, size and count. An advertiser's commonest unit is the right one."""
+    account = "checks.new_units says that its values had another unit."
     stated = [
-        Incident(
-            each.advertiser,
-            "old unit",
-            0,
-            each.start,
-            "checks.new_units says that its values had another unit.",
-            False,
-            0,
-            False,
-            True,
-        )
+        Incident(each.advertiser, "old unit", 0, each.start, account, False, **_ONLY_VALUES)
         for each in config.checks.new_units
         if grid.start < each.start < grid.end
     ]
-    found, advertisers = [], values.groupby("advertiser")
-    for name, own in advertisers if config.checks.units else []:
+    if not config.checks.units:
+        return stated
+    found, unexplained, advertisers = [], [], values.groupby("advertiser")
+    chance = config.monitor.false_alarm_rate / 10 / (len(advertisers) + 1) / grid.steps
+    for name, own in advertisers:
         since = max((each.end for each in stated if each.unit in (None, name)), default=0)
         own = own[own["step"] > (since - grid.start) // grid.step]
-        chance = config.monitor.false_alarm_rate / 10 / len(advertisers) / grid.steps
-        for first, end, account in _far_stretches(own, grid.steps, chance):
-            is_alarm = grid.time(end) > grid.end - _ALARM_LASTS
-            found.append(
-                Incident(
-                    name or None, "unit", grid.time(first), grid.time(end), account, is_alarm, grid.step, False, True
-                )
-            )
-    return [*stated, *found]
+        if (median := _median_size(own)) is not None:
+            own = own.assign(size=own["size"] - median)
+            for stretch in _far_stretches(own, grid.steps, chance):
+                found.append(_incident(name or None, stretch, grid))
+                own = own[~own["step"].between(stretch.first - 1, stretch.end)]
+            unexplained.append(own)
+
+    # When every advertiser's values change at once, a small one has too few orders to show it by itself.
+    whole = _far_stretches(pd.concat(unexplained), grid.steps, chance) if len(unexplained) > 1 else []
+    return [*stated, *(_incident(None, stretch, grid) for stretch in whole), *found]
+
+
+class _Stretch(NamedTuple):
+    first: int
+    end: int
+    account: str
+
+
+def _incident(advertiser: str | None, stretch: _Stretch, grid: Grid) -> Incident:
+    start, end = grid.time(stretch.first), grid.time(stretch.end)
+    return Incident(
+        advertiser, "unit", start, end, stretch.account, end > grid.end - _ALARM_LASTS, grid.step, **_ONLY_VALUES
+    )
 
 
 def _median_size(own: pd.DataFrame) -> int | None:
@@ -59,25 +68,22 @@ def _median_size(own: pd.DataFrame) -> int | None:
     return int(sizes.index[np.searchsorted(sizes.cumsum(), sizes.sum() / 2)]) if len(sizes) else None
 
 
-def _far_stretches(own: pd.DataFrame, steps: int, chance: float) -> Iterator[tuple[int, int, str]]:
-    """Runs of steps with too many orders far above the median, or far below it. Steps without orders don't end one."""
-    if (median := _median_size(own)) is None:
-        return
-    orders = np.bincount(own["step"], own["count"], steps)
+def _far_stretches(own: pd.DataFrame, steps: int, chance: float) -> list[_Stretch]:
+    """Runs of steps with too many orders far above the median, which is size 0, or far below it. Steps without orders
+    don't end one."""
+    orders, found = np.bincount(own["step"], own["count"], steps), []
     busy = np.flatnonzero(orders)
-    for is_far, words in [
-        (own["size"] >= median + _FAR, "over 20 times"),
-        (own["size"] <= median - _FAR, "under a twentieth of"),
-    ]:
+    for is_far, words in [(own["size"] >= _FAR, "over 20 times"), (own["size"] <= -_FAR, "under a twentieth of")]:
         far = np.bincount(own["step"], own["count"] * is_far, steps)
-        usual = float(np.median(far[busy] / orders[busy]))
+        usual = float(np.median(far[busy] / orders[busy])) if len(busy) else 0.0
         limit = usual + _MORE_FAR * (1 - usual)
         for is_suspect, run in itertools.groupby(busy.tolist(), (far > limit * orders).__getitem__):
             inside = list(run)
             count, total = far[inside].sum(), orders[inside].sum()
             if is_suspect and stats.binom.sf(count - 1, int(total), limit) < chance:
-                account = f"{count:,.0f} of {total:,.0f} orders have {words} its usual value. Has their unit changed?"
-                yield inside[0], steps if inside[-1] == busy[-1] else inside[-1] + 1, account
+                account = f"{count:,.0f} of {total:,.0f} orders have {words} the usual value. Has their unit changed?"
+                found.append(_Stretch(inside[0], steps if inside[-1] == busy[-1] else inside[-1] + 1, account))
+    return found
 
 
 def against_model(values: pd.DataFrame, grid: Grid, known: Advertisers, config: Config) -> list[str]:

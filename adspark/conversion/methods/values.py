@@ -5,7 +5,7 @@ sums over the delays that are still to come. Values are divided by their adverti
 disturbs another. They are then shared out as an insurer shares out claims, so that no one order swings a bid:
 
     up to VALUE_CAP times the expected   teaches the features
-    from there to _OWN_CAP times         raises its advertiser's unit, as far as that has orders enough to show it
+    from there to VALUE_FAR times        raises its advertiser's unit, as far as that has orders enough to show it
     beyond                               raises every advertiser's, by at most _MOST_SWING for one order
 """
 
@@ -19,11 +19,10 @@ from adspark.conversion.methods.fitter import Fitter, Span, examples, select
 from adspark.errors import InputError
 from adspark.maths.dataset import Block
 from adspark.maths.linear import Linear
-from adspark.maths.losses import VALUE_CAP, Loss
+from adspark.maths.losses import VALUE_CAP, VALUE_FAR, Loss
 from adspark.serving.advertisers import Advertisers, looked_up
 from adspark.serving.sales import VALUE
 
-_OWN_CAP = 25.0
 _MOST_SWING = 0.01
 _ORDERS_FOR_LEVEL, _ORDERS_FOR_TAIL = 20, 1000  # with this many, an advertiser's own count as much as everyone's
 _TYPICAL_REACH, _TYPICAL_ROUNDS = 1.5, 3  # a value's logarithm pulls on the typical one from no further than this
@@ -35,15 +34,17 @@ def fitted(fitter: Fitter, advertisers: Advertisers, edges: tuple[float, ...]) -
     """The head, the advertisers with their units, and the values' dispersion."""
     typical, loss = _typical(fitter), Loss("gamma", edges)
     shared = fitter.span, typical["value"].to_dict(), edges[-1]
-    head, top = fitter.fit(loss, _examples, shared, VALUE), max(_OWN_CAP, _MOST_SWING * typical["orders"].sum())
+    head, top = fitter.fit(loss, _examples, shared, VALUE), max(VALUE_FAR, _MOST_SWING * typical["orders"].sum())
 
     def layers(rows: Block) -> Block:
         is_used = _has_value(rows, shared[1])
         own, ratio = _in_units(select(rows, is_used), *shared[1:]), np.zeros(len(is_used))
         margins = head.past_margins(own["buckets"], own["age"])
-        log_mean = loss(margins, head.shape, 0 * own["label"], own["time"], np.ones(len(margins))).losses
+        targets, level = (own["time"], np.ones(len(margins))), np.zeros(len(is_used))
+        log_mean = loss(margins, head.shape, 0 * own["label"], *targets).losses
         ratio[is_used], weight = np.minimum(own["label"] / np.exp(log_mean), top), rows["weight"] * is_used
-        level, tail = np.minimum(ratio, VALUE_CAP), np.clip(ratio, VALUE_CAP, _OWN_CAP) - VALUE_CAP
+        level[is_used] = 1 - loss(margins, head.shape, own["label"], *targets).d_margins[:, 0]
+        tail = np.clip(ratio, VALUE_CAP, VALUE_FAR) - VALUE_CAP
         terms = {"weight": 1, "level": level, "tail": tail, "beyond": ratio - level - tail, "squares": ratio**2}
         return {"orders": is_used} | {name: weight * term for name, term in terms.items()}
 
