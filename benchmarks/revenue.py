@@ -176,10 +176,13 @@ class Market:
 
 
 def simulated() -> None:
-    shops = {"values": Shop(values=True), "all four": Shop(True, True, True, True)}
-    for name, shop in shops.items():
+    for name, shop, drift in [
+        ("values", Shop(values=True), 1),
+        ("all four", Shop(True, True, True, True), 1),
+        ("no drift", Shop(values=True), 0),
+    ]:
         for seed in range(3):
-            market = Market(World(seed, DAY + 1, 12_000), shop)
+            market = Market(World(seed, DAY + 1, 12_000, drift=drift), shop)
             for method in ("dfm", "naive"):
                 model = market.train(DAY, method)
                 show(f"{name}, seed {seed}, {method}", _ratios(market.judged(model, DAY), shop))

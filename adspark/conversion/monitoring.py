@@ -40,8 +40,8 @@ def check(outcomes: Outcomes, model: ConversionModel | None, drifts: dict[str, D
     if model and models.loss_of(model).family.models_delay and len(cells := _cells(outcomes, model)):
         findings, drops = rule.judge(cells, counts, config)
         alarms += drops
-    if model and outcomes.values is not None:
-        alarms += units.against_model(outcomes.values, counts.grid, model.advertisers, config)
+    if model and outcomes.values is not None and config.checks.units:
+        alarms += units.against_model(outcomes.values, counts.grid, model.advertisers, verdict.incidents)
     alarms += feature_drift.alarms(drifts)
     features = {name: drift._asdict() for name, drift in drifts.items()}
     return {

@@ -12,6 +12,7 @@ from adspark.conversion.checks import units
 from adspark.conversion.checks.counts import Grid
 from adspark.errors import InputError
 from adspark.maths.dataset import LocalDataset
+from adspark.serving.advertisers import Advertisers
 from adspark.simulate.conversion_world import World
 from adspark.simulate.shop import Shop
 from benchmarks.lab import blocks_of
@@ -192,3 +193,9 @@ def test_a_new_unit_that_the_config_states_leaves_out_the_old_one():
 def test_a_config_that_cannot_work_names_its_cure(sections, message):
     with pytest.raises(InputError, match=message):
         api.config(clicks=KEYS, conversions=KEYS, **sections)
+
+
+def test_the_monitor_finds_a_whole_log_in_another_unit_than_the_models():
+    values = values_of(20)
+    known = Advertisers("a", 30, units={"0": 0.33, "1": 33.0}, orders={"0": 500, "1": 500})
+    assert [alarm.split(":")[0] for alarm in units.against_model(values, GRID, known, [])] == ["Advertiser '0'"]

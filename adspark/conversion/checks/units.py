@@ -1,6 +1,7 @@
 """Finds values that have changed their unit, as when a tag starts to send cents, or zeros."""
 
 import itertools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -46,8 +47,10 @@ def incidents(values: pd.DataFrame, grid: Grid, config: Config) -> list[Incident
             unexplained.append(own)
 
     # When every advertiser's values change at once, a small one has too few orders to show it by itself.
-    whole = _far_stretches(pd.concat(unexplained), grid.steps, chance) if len(unexplained) > 1 else []
-    return [*stated, *(_incident(None, stretch, grid) for stretch in whole), *found]
+    stretches = _far_stretches(pd.concat(unexplained), grid.steps, chance) if len(unexplained) > 1 else []
+    whole = [_incident(None, stretch, grid) for stretch in stretches]
+    apart = (each for each in found if not any(wide.start <= each.start and each.end <= wide.end for wide in whole))
+    return [*stated, *whole, *apart]
 
 
 class _Stretch(NamedTuple):
@@ -86,14 +89,15 @@ def _far_stretches(own: pd.DataFrame, steps: int, chance: float) -> list[_Stretc
     return found
 
 
-def against_model(values: pd.DataFrame, grid: Grid, known: Advertisers, config: Config) -> list[str]:
-    """Alarms for the advertisers whose latest orders are in another unit than the model's."""
-    alarms = []
+def against_model(values: pd.DataFrame, grid: Grid, known: Advertisers, found: Iterable[Incident]) -> list[str]:
+    """Alarms for the advertisers whose latest orders are in another unit than the model's, unless one was `found`."""
+    alarms: list[str] = []
+    named = {each.unit for each in found if each.hides_values and each.is_alarm}
     for name, own in values[grid.days_ago(values["step"]) < _RECENT_DAYS].groupby("advertiser"):
         size = _median_size(own)
         if size is not None and min(own["count"].sum(), known.orders.get(name, 0)) >= _LEAST_ORDERS:
             typical, unit = 2 ** (size + 0.5), known.units[name]
-            if _are_apart(typical, unit) and config.checks.units:
+            if _are_apart(typical, unit) and not named & {None, name}:
                 alarms.append(
                     f"{_subject(name)}: its latest orders are worth about {typical:,.3g}, "
                     f"and the model's {unit:,.3g}. Has their unit changed?"
