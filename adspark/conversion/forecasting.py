@@ -27,7 +27,9 @@ from adspark.serving.conversion import ConversionModel
 
 LEVEL = 0.9
 _STEP = 1e-3
-_FOR_DRIFT = 2.0  # times the variance of a model without it, in which old clicks tell the rate of young ones as well
+# Times the variance in a model without drift or features, where old clicks tell the rate of young ones as well. It is
+# about what the errors of simulated forecasts call for.
+_FOR_DRIFT = 4.0
 _COUNTS = ("observed", "expected", "pending", "variance")
 
 

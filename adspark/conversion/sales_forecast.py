@@ -81,7 +81,7 @@ def own_variance(arriving: Any, orders_seen: Any, sales: Sales) -> Any:
 def bounds(sums: Block, shared_variance: float) -> Block:
     """What arrives is never below zero, and its tail is long. So it is taken to be a gamma with these moments."""
     mean = np.maximum(sums["arriving"], 1e-12)
-    variance = np.maximum(sums["chance"] + sums["own"] + _LATE_TO_EARLY * shared_variance * mean**2, 1e-30)
+    variance = np.maximum(sums["chance"] + sums["own"] + shared_variance * _LATE_TO_EARLY * mean**2, 1e-30)
     low, high = (
         stats.gamma.ppf(tail, mean**2 / variance, scale=variance / mean) for tail in ((1 - LEVEL) / 2, (1 + LEVEL) / 2)
     )

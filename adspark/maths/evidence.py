@@ -115,7 +115,7 @@ class Update:
         step = softmax(log_posterior(_LOG_FACTORS[None, :]), axis=1) @ _LOG_FACTORS - before
         after = before + np.clip(step, -_LARGEST_FALL, _LARGEST_RISE) * (counts.sum(axis=(1, 2)) > 0)
         gains = np.diff(log_posterior(np.column_stack([before, after])))[:, 0]
-        moves = (gains > _WORTH_A_CHANGE) | (np.abs(after - before) > _LARGE_CHANGE)
+        moves = (gains > _WORTH_A_CHANGE) | (np.abs(after - before) > _LARGE_CHANGE) | (current == default)
         self.gain += float(np.abs(gains[moves]).sum())
         return np.where(moves, default * np.exp(after), current)
 

@@ -8,7 +8,10 @@ from pathlib import Path
 from adspark.cli import main
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["README.md", *(f"docs/{name}.md" for name in ("commands", "store", "operations", "placement", "python"))]
+PAGES = [
+    "README.md",
+    *(f"docs/{name}.md" for name in ("commands", "store", "operations", "revenue", "placement", "python")),
+]
 
 for page in PAGES:
     for language, block in re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S):

@@ -35,6 +35,18 @@ def test_stored_conversion_models_still_predict_the_same(name):
     assert load(STORED / name).predict(CLICK) == pytest.approx(EXPECTED["p_conversion"][name], rel=1e-9)
 
 
+def test_a_stored_model_of_sales_still_estimates_the_same():
+    assert load(STORED / "format-3").estimate(CLICK | {"advertiser_id": "a2"}) == pytest.approx(
+        EXPECTED["estimate"]["format-3"], rel=1e-6
+    )
+
+
+def test_a_model_from_before_intervals_estimates_what_it_has():
+    assert load(STORED / "registry").estimate(CLICK) == pytest.approx(
+        {"p_conversion": EXPECTED["p_conversion"]["registry"]}, rel=1e-6
+    )
+
+
 def test_a_stored_policy_still_ranks_the_same_in_any_order():
     model, candidates = load(STORED / "placement"), EXPECTED["candidates"]
     np.testing.assert_allclose(model.rank(candidates), EXPECTED["ranked"], rtol=1e-9, atol=1e-12)
