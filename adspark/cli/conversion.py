@@ -161,7 +161,7 @@ def backtest(
     as_of: AsOf,
     out: Out,
     methods: Annotated[
-        str, typer.Option(metavar="A,B", help="Default: all but dfm-em. naive, oracle and constant are added.")
+        str, typer.Option(metavar="A,B", help="Default: all but dfm-em. naive and oracle are always added.")
     ] = "",
     protocol: Annotated[
         str, typer.Option(metavar="NAME", help="`paper` is Chapelle's experiment: 21 days, no decay, six methods.")

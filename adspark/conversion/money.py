@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from adspark.config.conversion import Config
 from adspark.conversion import attribution, counting, refunds
 from adspark.engine import columns
-from adspark.engine.columns import ADVERTISER, FILE, NO_VALUE, ROW, SEEN, SIDE, STATUS, VALUE
+from adspark.engine.columns import ADVERTISER, FILE, NO_VALUE, ROW, SIDE, STATUS, VALUE
 from adspark.engine.scoring import collected
 from adspark.errors import InputError
 from adspark.ingest import amounts, files
@@ -24,7 +24,7 @@ _CURES = {"negative": " If they are refunds, give them in [refunds] and leave th
 
 def by_advertiser(events: DataFrame, matched: DataFrame | None, start: int = 0) -> DataFrame:
     """The rows and the value of each advertiser's conversions and refunds, by what became of them."""
-    names = [SIDE, ADVERTISER, STATUS, NO_VALUE, VALUE, SEEN, FILE, ROW]
+    names = [SIDE, ADVERTISER, STATUS, NO_VALUE, VALUE, FILE, ROW]
     parts = [events.where(F.col(SIDE) == "conversions"), *([] if matched is None else [matched])]
     rows, *others = (part.where(columns.is_undated_or_from(start)).select(*names) for part in parts)
     keys = {"log": SIDE, "advertiser": ADVERTISER, "status": STATUS, "no_value": NO_VALUE}
@@ -34,7 +34,6 @@ def by_advertiser(events: DataFrame, matched: DataFrame | None, start: int = 0) 
         .agg(
             F.count("*").alias("rows"),
             F.sum(VALUE).alias("value"),
-            F.max(SEEN).alias("last_seen"),
             F.min(
                 F.when(F.col(NO_VALUE).isNotNull(), F.struct(F.col(FILE).alias("file"), F.col(ROW).alias("row")))
             ).alias("example"),
@@ -51,7 +50,6 @@ class Accounts:
             totals.agg(
                 F.sum("rows").alias("rows"),
                 F.sum("value").alias("value"),
-                F.max("last_seen").alias("last_seen"),
                 example["file"].alias("file"),
                 example["row"].alias("row"),
             )
@@ -61,12 +59,6 @@ class Accounts:
             self._require_values()
         if matched is not None:
             self._require_refunds(matched, period)
-
-    @property
-    def refunds_known_until(self) -> int:
-        """The last refund that has come. So a log that lags, or has stopped, is not taken for orders that stand."""
-        seen = self._refunds[~self._refunds["status"].isin(["after_as_of", "invalid"])]["last_seen"]
-        return int(seen.max()) + 1 if len(seen) else 0
 
     def to_json(self) -> dict[str, Any]:
         found: dict[str, Any] = {}

@@ -75,7 +75,6 @@ def summed(clicks: DataFrame, orders: DataFrame) -> DataFrame:
 
 def blocks_of(clicks: DataFrame, outcomes: Outcomes, as_of: int) -> AbstractContextManager[SparkDataset]:
     """A row for each order of these clicks, as `adspark.conversion.methods.sales` takes them."""
-    assert outcomes.accounts is not None
     converted = clicks.where(F.col(DELAY).isNotNull()).select(
         CLICK, BUCKETS, TIME, DELAY, KNOWN_FOR, GAP_FROM, WINDOW, WEIGHT, CONTENT
     )
@@ -85,18 +84,17 @@ def blocks_of(clicks: DataFrame, outcomes: Outcomes, as_of: int) -> AbstractCont
 
     delay, followed_until = F.col(refunds.ORDER_TIME) - F.col(TIME), F.least(GAP_FROM, WINDOW)
     is_followed_repeat = ~F.col(IS_FIRST) & (delay <= followed_until)
-    watched = F.least(
-        F.lit(outcomes.accounts.refunds_known_until) - F.col(refunds.ORDER_TIME),
-        F.lit(times.span(outcomes.config.refund_days)),
-    )
+    first_refund, known_until = refunds.known_span(outcomes.refunds)
+    is_watched = F.col(refunds.ORDER_TIME) >= first_refund
+    watched = F.least(known_until - F.col(refunds.ORDER_TIME), F.lit(times.span(outcomes.config.refund_days)))
     spans = {
         "age_days": as_of - F.col(TIME),
         "elapsed_days": F.col(KNOWN_FOR),
         "delay_days": delay,
         "followed_days": F.greatest(followed_until - F.col(DELAY), F.lit(0)),
         "repeat_lag_days": F.when(is_followed_repeat, delay - F.col(DELAY)),
-        "watched_days": F.greatest(watched, F.lit(0)),
-        "refund_lag_days": F.col(REFUND_LAG),
+        "watched_days": F.when(is_watched & (watched > 0), watched).otherwise(0),
+        "refund_lag_days": F.when(is_watched, F.col(REFUND_LAG)),
     }
     repeats = (
         F.count_if(is_followed_repeat).over(Window.partitionBy(CLICK)) if outcomes.config.counts_every else F.lit(0)

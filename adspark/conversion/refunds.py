@@ -69,6 +69,14 @@ def matched(refunds: DataFrame, events: DataFrame, config: Config, start: int, c
     )
 
 
+def known_span(refunds: DataFrame | None) -> tuple[int, int]:
+    """From the first refund to the last that has come. So a log that starts late, or lags, is not taken for orders that
+    stand."""
+    sound = None if refunds is None else refunds.where(~F.col(STATUS).isin("after_as_of", "invalid"))
+    first, last = (None, None) if sound is None else sound.agg(F.min(TIME), F.max(SEEN)).collect()[0]
+    return (0, 0) if first is None or last is None else (first, last + 1)
+
+
 def with_refunds(orders: DataFrame, refunds: DataFrame | None) -> DataFrame:
     """Adds REFUNDED, TAKEN_BACK and REFUND_LAG to attributed conversions. No more is refunded than was paid."""
     if refunds is None:

@@ -94,6 +94,14 @@ def test_orders_without_a_value_are_not_zeros(market, fits):
     assert after == pytest.approx(before, rel=0.02)
 
 
+def test_an_advertiser_whose_orders_are_all_free_is_bid_nothing_and_disturbs_nobody(market, fits):
+    changed = fits[1](
+        lambda rows: rows | {name: rows[name] * (rows["advertiser"] != "a3") for name in ("value", "refunded")}
+    )
+    ratio = market.judged(changed, DAY).expected_value / market.judged(fits[0], DAY).expected_value
+    assert ratio.pop("a3") == 0 and ratio.between(0.95, 1.05).all()
+
+
 def test_orders_of_one_price_are_bid_at_that_price(market, fits):
     changed = fits[1](
         lambda rows: rows | {"value": np.full(len(rows["value"]), 9.99), "refunded": 9.99 * rows["taken_back"]}

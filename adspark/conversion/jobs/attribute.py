@@ -24,7 +24,7 @@ def run(spark: SparkSession, config: Config, as_of: int, out: str) -> dict[str, 
             result.table("clicks", labelled(found))
             result.table("rejected", screening.rejected(found.events, found.refunds))
             if config.has_sales:
-                result.table("money", money.by_advertiser(found.events, found.refunds).drop("last_seen", "example"))
+                result.table("money", money.by_advertiser(found.events, found.refunds).drop("example"))
             totals = _totals(found) if config.has_sales else {}
         summary = {"as_of": times.show(as_of), "window_days": config.window_days, **found.to_json(), **totals}
         result.json("summary.json", summary)

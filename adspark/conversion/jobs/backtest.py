@@ -72,7 +72,7 @@ def run(
     protocol: str = "default",
 ) -> dict[str, Any]:
     """The first method is the one that the others are compared with. `naive` and `oracle` always run, and
-    outside the paper's protocol so does `constant`."""
+    with `dfm` so does `constant`."""
     if protocol not in ("default", "paper"):
         raise InputError(f"Unknown protocol '{protocol}'. {nearest(protocol, ['default', 'paper'])}")
     if protocol == "paper":
@@ -85,8 +85,9 @@ def run(
             if name != "dfm-em" and (methods.METHODS[name].takes_windows or not config.windows)
         ),
     ]
-    baselines = ["constant"] if protocol == "default" and config.history_days >= config.window_days else []
-    chosen = {name: methods.lookup(name, config) for name in [*names, "naive", "oracle", *baselines]}
+    chosen = {name: methods.lookup(name, config) for name in [*names, "naive", "oracle"]}
+    if protocol == "default" and any(method.needs_whole_window for method in chosen.values()):  # as `constant` does
+        chosen["constant"] = methods.lookup("constant", config)
     with staged(spark, out, "backtest", config.paths) as result:
         measured = {"protocol": protocol} | _measure(Logs.of(spark, config, as_of), chosen, start, days, as_of)
         result.json("metrics.json", measured)

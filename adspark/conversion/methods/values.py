@@ -32,7 +32,8 @@ _JUST_AFTER_DAYS = 1e-4
 
 def fitted(fitter: Fitter, advertisers: Advertisers, edges: tuple[float, ...]) -> tuple[Linear, Advertisers, float]:
     """The head, the advertisers with their units, and the values' dispersion."""
-    typical, loss = _typical(fitter), Loss("gamma", edges)
+    everyone, loss = _typical(fitter), Loss("gamma", edges)
+    typical = everyone[everyone["paying"]]
     shared = fitter.span, typical["value"].to_dict(), edges[-1]
     head, top = fitter.fit(loss, _examples, shared, VALUE), max(VALUE_FAR, _MOST_SWING * typical["orders"].sum())
 
@@ -57,9 +58,14 @@ def fitted(fitter: Fitter, advertisers: Advertisers, edges: tuple[float, ...]) -
 
     trust = total["orders"] / (total["orders"] + _ORDERS_FOR_TAIL)  # a small log can't show a tail at all
     tails = trust * (blended("tail", _ORDERS_FOR_TAIL) + total["beyond"] / total["weight"])
-    units = typical["value"] * (blended("level", _ORDERS_FOR_LEVEL) + tails) * typical["paying"]
+    units = typical["value"] * (blended("level", _ORDERS_FOR_LEVEL) + tails)
+    units = units.reindex(everyone.index, fill_value=0.0)
     mean = (total["level"] + total["tail"] + total["beyond"]) / total["weight"]
-    return head, with_units(advertisers, units, orders), max(float(total["squares"] / total["weight"] / mean**2) - 1, 0)
+    return (
+        head,
+        with_units(advertisers, units, everyone["orders"]),
+        max(float(total["squares"] / total["weight"] / mean**2) - 1, 0),
+    )
 
 
 def with_units(advertisers: Advertisers, units: pd.Series, orders: pd.Series) -> Advertisers:
@@ -91,7 +97,7 @@ def _added(left: pd.DataFrame, right: pd.DataFrame) -> pd.DataFrame:
 
 
 def _typical(fitter: Fitter) -> pd.DataFrame:
-    """For each advertiser with a value: Huber's mean of the logarithms, its orders, and 0 if they were all free."""
+    """For each advertiser with a value: Huber's mean of the logarithms, its orders, and whether any was paid."""
     centres: dict[str, float] = {}
     for reach in [np.inf] + [_TYPICAL_REACH] * _TYPICAL_ROUNDS:
 
