@@ -39,7 +39,7 @@ class Ledger:
         aside, target = self.aside(), self.folder / LEDGER / f"{number:08d}"
         writer = aside.name.removeprefix(_ASIDE)
         (aside / ENTRY).write_json(entry | {"writer": writer})
-        self.place(aside, target)
+        self._place(aside, target)
         return json.loads((target / ENTRY).read_bytes())["writer"] == writer
 
     def forget_before(self, number: int) -> None:
@@ -53,7 +53,7 @@ class Ledger:
         return aside
 
     @staticmethod
-    def place(aside: Location, target: Location) -> None:
+    def _place(aside: Location, target: Location) -> None:
         """Renames unless the name is taken, in which case Hadoop may have moved the folder inside the winner's."""
         target.parent.mkdir()
         if not target.exists():

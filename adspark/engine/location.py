@@ -3,7 +3,7 @@
 import copy
 import json
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -11,8 +11,11 @@ from typing import Any, NamedTuple, cast
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
-from adspark.errors import InputError
+from adspark.engine import outages
+from adspark.errors import AdsparkError, InputError
 
+# A file appears whole when it is closed, and a rename copies one file after another.
+_OBJECT_STORES = ("s3", "s3a", "s3n", "gs", "wasb", "wasbs", "oss", "cos", "obs")
 ZSTD_ENDINGS = (".zst", ".zstd")
 
 
@@ -34,6 +37,8 @@ class Location:
             path = self._new_path(uri)
             self._fs = path.getFileSystem(self._conf)
         except Exception as error:
+            if outage := outages.explain(str(error)):
+                raise outage from None
             reason = str(getattr(error, "java_exception", error)).splitlines()[0]
             raise InputError(f"Can't open '{uri}': {reason}. Check the path and its file system's jars.") from None
         self._path = self._fs.makeQualified(path)
@@ -121,7 +126,8 @@ class Location:
         try:
             yield
         except Py4JJavaError as error:
-            raise InputError(f"Can't {verb} {self}: {error.java_exception.getMessage()}. {cure}.") from None
+            mistake = InputError(f"Can't {verb} {self}: {error.java_exception.getMessage()}. {cure}.")
+            raise outages.explain(str(error)) or mistake from None
 
     def _open(self) -> Any:
         with self._naming_failures("open"):
@@ -170,13 +176,28 @@ class Location:
         """Hadoop's rename. Onto an existing folder, it moves this inside that folder."""
         return self._fs.rename(self._path, target._path)
 
+    def move(self, target: "Location") -> None:
+        """Moves a file or folder to a free name, or ends such a move that was cut short, as on an object store."""
+        if not target.exists():
+            if not self.rename(target):
+                raise AdsparkError(f"Could not move {self} to {target}.")
+        elif self.is_dir():
+            for entry in self.iterdir():
+                entry.move(target / entry.name)
+            self.delete()
+        else:
+            self.replace(target)
+
     def replace(self, target: "Location") -> None:
-        """Moves to a name that is free or holds a file; in one step where the file system can."""
-        with suppress(Py4JJavaError):
-            if self.rename(target):
-                return
-        if not (self.exists() and target.delete() and self.rename(target)):
-            raise OSError(f"Could not move {self} to {target}")
+        """Moves a file in the place of another. A reader finds the old one or the new, whatever fails."""
+        if self.uri.partition(":")[0] in _OBJECT_STORES:
+            target.write_bytes(self.read_bytes())
+            self.delete()
+        elif not self.rename(target):  # HDFS overwrites only when it is told to
+            hadoop = self._jvm.org.apache.hadoop.fs
+            options = cast(Any, self.spark.sparkContext._gateway).new_array(hadoop.Options.Rename, 1)
+            options[0] = hadoop.Options.Rename.OVERWRITE
+            hadoop.FileContext.getFileContext(self._path.toUri(), self._conf).rename(self._path, target._path, options)
 
     def delete(self) -> bool:
         return self._fs.delete(self._path, True)

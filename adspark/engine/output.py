@@ -9,14 +9,18 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from py4j.protocol import Py4JError
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, Observation, SparkSession
+from pyspark.sql import functions as F
 
 from adspark import __version__
 from adspark.engine.location import Location
-from adspark.errors import InputError
+from adspark.errors import AdsparkError, InputError
 from adspark.serving.artifact import MANIFEST, Artifact
 
 _STAGING = "_staging-"
+_CLAIM = "_claim"  # in a staging folder, until a later job takes the output over
+_OUTDATED = "_outdated"  # the earlier result's manifest, while its entries are deleted
+_CLEARED = "_cleared"  # and there once the earlier result is out of the way
 
 
 class Output:
@@ -28,7 +32,15 @@ class Output:
         self.manifest: dict[str, Any] = {}
 
     def table(self, name: str, frame: DataFrame) -> None:
-        frame.write.parquet((self.staging / name).uri)
+        """Executors that write to a disk of their own report success, so the rows are counted again from here."""
+        place, written = self.staging / name, Observation()
+        frame.observe(written, F.count(F.lit(1)).alias("rows")).write.parquet(place.uri)
+        found = frame.sparkSession.read.schema("nothing int").parquet(place.uri).count()
+        if found != written.get["rows"]:
+            raise InputError(
+                f"Of {written.get['rows']:,} rows written to {self.folder / name}, {found:,} are there. Give an output "
+                "on storage that the driver and all the executors share."
+            )
 
     def json(self, name: str, value: Any) -> None:
         (self.staging / name).write_json(value)
@@ -52,7 +64,7 @@ class Output:
 
     @property
     def entries(self) -> list[str]:
-        return [entry.name for entry in self.staging.iterdir() if not entry.name.startswith(".")]
+        return [entry.name for entry in self.staging.iterdir() if not entry.name.startswith((".", "_"))]
 
     def seal(self, kind: str) -> None:
         """Writes the manifest, which marks the staged result as complete."""
@@ -73,14 +85,17 @@ def staged(spark: SparkSession, uri: str, kind: str, inputs: Sequence[str] = ())
     if not is_new:
         _claim(folder, kind)
     staging = folder / f"{_STAGING}{uuid.uuid4().hex}"
-    staging.mkdir()
     result = Output(folder, staging)
     try:
+        staging.mkdir()
+        (staging / _CLAIM).write_bytes(b"")
         yield result
         _refuse_clashes(folder, result.entries)
+        if not (staging / _CLAIM).exists():
+            raise AdsparkError(f"Another job has begun to write {folder}, so this one's result was dropped.")
         result.seal(kind)
     except BaseException:
-        with suppress(Py4JError, OSError):  # the JVM may be what failed; the next run sweeps up
+        with suppress(Py4JError, OSError, AdsparkError):  # the JVM may be what failed; the next run sweeps up
             staging.delete()
             if is_new and not folder.iterdir():
                 folder.delete()
@@ -117,10 +132,11 @@ def _claim(folder: Location, kind: str) -> None:
     if not folder.is_dir():
         raise InputError(f"{folder} is a file. Give a new or empty folder for the output.")
     for entry in folder.iterdir():
-        if re.fullmatch(_STAGING + "[0-9a-f]{32}", entry.name):  # left by a run that was killed
+        if re.fullmatch(_STAGING + "[0-9a-f]{32}", entry.name):  # of a run that was killed, or is overtaken
             if read_manifest(entry):
                 _install(entry, folder)
             else:
+                (entry / _CLAIM).delete()
                 entry.delete()
     manifest = read_manifest(folder)
     if manifest is None and folder.iterdir():
@@ -142,24 +158,25 @@ def _refuse_clashes(folder: Location, entries: list[str]) -> None:
 
 
 def _install(staging: Location, folder: Location) -> None:
-    """Only renames until the new manifest is in, and safe to run again if it is cut short.
+    """Puts a sealed result in place. It can be cut short anywhere, even inside a rename, and run again.
 
-    A model's files are named by their content, so its old manifest stays valid until the new one replaces it.
+    A model's files are named by their content, so its old manifest stays valid until the new one replaces it. Any other
+    result has no manifest while its files are changed.
     """
     manifest = read_manifest(staging) or {}
-    outdated = [folder / name for name in _own_entries(folder) if name not in manifest["entries"]]
-    moves = [(staging / name, folder / name, staging / f"_old-{name}") for name in manifest["entries"]]
-    moves = [move for move in moves if move[0].exists()]
-    is_model = "checksum" in manifest
-    if not is_model:
-        (folder / MANIFEST).delete()
-    for new, place, old in moves:
-        if place.exists():
-            if is_model:
-                new.replace(place)
-                continue
-            place.replace(old)
-        new.replace(place)
+    entries = manifest["entries"]
+    if "checksum" not in manifest and not (staging / _CLEARED).exists():
+        if (folder / MANIFEST).exists():
+            (folder / MANIFEST).replace(staging / _OUTDATED)
+        earlier = json.loads((staging / _OUTDATED).read_bytes()) if (staging / _OUTDATED).exists() else {}
+        for entry in folder.iterdir():
+            if entry.name in earlier.get("entries", []) or (entry.name in entries and (staging / entry.name).exists()):
+                entry.delete()
+        (staging / _CLEARED).write_bytes(b"")
+    for name in entries:
+        if (staging / name).exists():
+            (staging / name).move(folder / name)
+    outdated = [name for name in _own_entries(folder) if name not in entries]
     (staging / MANIFEST).replace(folder / MANIFEST)
-    for leftover in [*outdated, staging]:
+    for leftover in [*(folder / name for name in outdated), staging]:
         leftover.delete()

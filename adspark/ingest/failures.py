@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from adspark.engine import outages
 from adspark.errors import AdsparkError, InputError
 from adspark.ingest import files
 from adspark.ingest.formats import text
@@ -40,6 +41,8 @@ def explain(error: BaseException) -> AdsparkError | None:
             "Spark ran out of memory. Raise ADSPARK_DRIVER_MEMORY (such as 8g) or, with spark-submit, "
             "spark.driver.memory and spark.executor.memory."
         )
+    if outage := outages.explain(trace):
+        return outage
     if "native zStandard library not available" in trace:
         return InputError("This Spark can't read zstd text. Use Spark 4.1 or later, or compress the files with gzip.")
     if found := re.search(_UNREADABLE, trace):

@@ -48,7 +48,11 @@ class Registry:
         copy = Output(self.folder / MODELS / name, self._ledger.aside())
         copy.model(artifact)
         copy.seal(artifact.kind)
-        self._ledger.place(copy.staging, copy.folder)
+        copy.folder.mkdir()
+        # The files are named by their content, so those of another writer, or of one that was cut short, are the same.
+        for entry in sorted(copy.entries, key=lambda entry: entry == MANIFEST):
+            (copy.staging / entry).move(copy.folder / entry)
+        copy.staging.delete()
         self.read(name)  # nothing becomes current that can't be opened
 
     def advance(self, state: State, models: list[str], rolled_back: list[str]) -> bool:

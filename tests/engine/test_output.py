@@ -1,14 +1,18 @@
 import itertools
 from functools import partial
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from pyspark.sql import DataFrameWriter
 
 from adspark.engine.location import Location
 from adspark.engine.output import staged
-from adspark.errors import InputError
+from adspark.errors import AdsparkError, InputError
+from adspark.ingest import failures
 from adspark.serving.artifact import Artifact
-from tests.helpers import read_json, survives
+from tests.helpers import read_json, survives, write_files
 
 
 def write(spark, folder, value, is_model):
@@ -63,3 +67,72 @@ def test_a_rerun_keeps_what_a_user_added(spark, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     write(spark, tmp_path, 2, False)
     assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_a_rename_that_copies_and_fails_half_way_loses_no_file(spark, tmp_path, monkeypatch):
+    """As on an object store, where the target then holds the only copy of some."""
+
+    def write_table(rows):
+        with staged(spark, str(tmp_path / "out"), "thing") as result:
+            result.table("rows", spark.range(0, rows, 1, 4))
+
+    def half_a_rename(self, target, whole=Location.rename):
+        if not self.is_dir():
+            return whole(self, target)
+        target.mkdir()
+        for part in self.iterdir()[-2:]:
+            whole(part, target / part.name)
+        raise OSError("a copy failed")
+
+    write_table(100)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="a copy failed"):
+        patch.setattr(Location, "rename", half_a_rename)
+        write_table(1200)
+    assert not (tmp_path / "out/manifest.json").exists()
+    with pytest.raises(KeyError), staged(spark, str(tmp_path / "out"), "thing"):
+        raise KeyError
+    assert read_json(tmp_path / "out/manifest.json")["entries"] == ["rows"]
+    assert sorted(pd.read_parquet(tmp_path / "out/rows").id) == list(range(1200))
+
+
+def test_rows_that_the_driver_cannot_see_are_not_sealed(spark, tmp_path, monkeypatch):
+    def on_another_disk(self, uri, write=DataFrameWriter.parquet):
+        write(self, uri)
+        next(Path(uri.removeprefix("file:")).glob("part-*")).unlink()
+
+    monkeypatch.setattr(DataFrameWriter, "parquet", on_another_disk)
+    with (
+        pytest.raises(InputError, match=r"Of 100 rows.*50 are there"),
+        staged(spark, str(tmp_path / "out"), "thing") as result,
+    ):
+        result.table("rows", spark.range(0, 100, 1, 2))
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_job_that_is_overtaken_seals_nothing(spark, tmp_path):
+    with pytest.raises(AdsparkError, match="Another job"), staged(spark, str(tmp_path), "thing") as slow:
+        slow.json("a.json", 1)
+        write(spark, tmp_path, 2, False)
+        slow.json("b.json", 1)
+    assert stored(tmp_path, False) == {2}
+
+
+def test_a_file_is_replaced_where_a_rename_will_not_overwrite(spark, tmp_path, monkeypatch):
+    write_files(tmp_path, {"old": "old", "new": "new"})
+    monkeypatch.setattr(Location, "rename", lambda self, target: False)  # as HDFS answers
+    Location(spark, str(tmp_path / "new")).replace(Location(spark, str(tmp_path / "old")))
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["new"]
+
+
+@pytest.mark.parametrize(
+    ("cause", "status"),
+    [
+        ("org.apache.hadoop.fs.s3a.AWSServiceThrottledException: (Service: Amazon S3; Status Code: 503)", 1),
+        ("java.net.ConnectException: Connection refused", 1),
+        ("java.io.IOException: No space left on device", 1),
+        ("java.io.EOFException: Unexpected end of input stream", 2),
+    ],
+)
+def test_an_outage_is_not_blamed_on_the_input(cause, status):
+    trace = f"SparkException: Encountered error while reading file s3a://logs/a.gz. \n\tat x\nCaused by: {cause}\n"
+    assert failures.explain(RuntimeError(trace)).exit_status == status

@@ -1,3 +1,4 @@
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -96,3 +97,13 @@ def test_weights_that_are_not_finite_are_never_saved(model, tmp_path):
     with pytest.raises(QualityError, match="not all finite"):
         altered(model, tmp_path / "m", factor=np.nan)
     assert not (tmp_path / "m").exists()
+
+
+def test_a_model_that_was_half_copied_can_be_published_again(spark, model, tmp_path):
+    jobs.publish(spark, None, str(model), str(tmp_path / "r"), force=True)
+    newer = altered(model, tmp_path / "newer", "2025-02-16")
+    half = tmp_path / "r/models" / Registry.name_of(load(newer).to_artifact())
+    half.mkdir()
+    shutil.copy(next(newer.glob("*.npy")), half)
+    assert jobs.publish(spark, None, str(newer), str(tmp_path / "r"), force=True) == half.name
+    assert times.show(load(tmp_path / "r").as_of) == "2025-02-16"
