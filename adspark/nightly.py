@@ -60,7 +60,7 @@ class _Night:
         return ConversionModel.from_artifact(self.registry.read(names[-1], ConversionModel.KIND)) if names else None
 
     def run(self, found: Outcomes, live: ConversionModel | None) -> None:
-        can_judge_live = live is not None and live.window_days == self.config.window_days
+        can_judge_live = live is not None and live.advertisers.window_days == self.config.attribution.window_days
         drifts = monitoring.feature_drifts(found)
         log.info("Monitoring the live model" if live else "There is no live model yet, so the fit starts cold.")
         monitored = monitoring.check(found, live if can_judge_live else None, drifts)

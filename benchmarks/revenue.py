@@ -161,7 +161,7 @@ class Market:
             columns.BUCKETS: clicks["buckets"],
             columns.ADVERTISER: clicks["advertiser"],
             columns.TIME: START + clicks["day"] * times.DAY,
-            columns.KNOWN_FOR: age * times.DAY,
+            **dict.fromkeys((columns.KNOWN_FOR, sales_forecast.REFUNDS_KNOWN_FOR), age * times.DAY),
             columns.DELAY: np.where(clicks["delay_days"] < age, clicks["delay_days"], np.nan) * times.DAY,
             columns.WINDOW: clicks["window_days"] * times.DAY,
             columns.WEIGHT: np.ones(len(age)),

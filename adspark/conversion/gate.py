@@ -41,8 +41,8 @@ def without_logs(config: Config, model: ConversionModel, current: ConversionMode
     if model.fit.stop_reason != "converged" and model.fit.relative_gap > FAR_FROM_CONVERGED / 10:
         return [f"Its fit did not converge ({model.fit.stop_reason} after {model.fit.passes} passes)."]
     models.require_window(model, config)
-    if current and current.window_days != model.window_days:
-        return [f"It has another window than the current model's {current.window_days:g} days."]
+    if current and current.advertisers.window_days != model.advertisers.window_days:
+        return [f"It has another window than the current model's {current.advertisers.window_days:g} days."]
     if current is None:
         return []
     lost = [

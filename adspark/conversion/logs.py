@@ -118,7 +118,7 @@ class Logs:
         frame = self._narrowed(self._described(hashed), "clicks")
         refunds = self._narrowed(typed["refunds"].frame, "refunds") if "refunds" in typed else None
         if "conversions" not in typed:
-            return Read(_split_joined(frame), sides, features, refunds)
+            return Read(_split_joined(frame, self.config.counts_every), sides, features, refunds)
         content = F.xxhash64(VALUE) if self.config.has_values else F.lit(0).cast("long")
         others = self._narrowed(typed["conversions"].frame.withColumn(CONTENT, content), "conversions")
         return Read(frame.unionByName(others, allowMissingColumns=True), sides, features, refunds)
@@ -220,10 +220,11 @@ def _with_other_buckets(frame: DataFrame, features: Features, decimal: str | Non
     return hashed.withColumnsRenamed({aside: PROBLEM, BUCKETS: OTHER_BUCKETS})
 
 
-def _split_joined(frame: DataFrame) -> DataFrame:
+def _split_joined(frame: DataFrame, counts_every: bool) -> DataFrame:
     """A joined log's row becomes a click and, if it has one, a conversion, with a user that only they share.
 
     Rows that repeat an id and a time share it too, so a join that multiplied a click keeps its first conversion.
+    If every conversion counts, those that agree in their time and value as well are one.
     """
     by_id = F.concat(F.lit("id "), ID, F.lit(" "), TIME)
     user = F.coalesce(by_id, F.concat(F.lit("row "), F.monotonically_increasing_id()))
@@ -241,4 +242,7 @@ def _split_joined(frame: DataFrame) -> DataFrame:
         VALUE in frame.columns
     ):  # so that which of two orders at one time is the first doesn't depend on the files' order
         changed[CONTENT] = F.when(is_click, F.col(CONTENT)).otherwise(F.xxhash64(CONTENT, VALUE))
+    if counts_every:
+        of_order = F.concat(by_id, F.lit(" "), F.xxhash64(CONVERSION_TIME, VALUE))
+        changed[ID] = F.when(is_click, F.col(ID)).otherwise(of_order)
     return frame.withColumns(changed).drop(HAS_CONVERSION, CONVERSION_TIME)

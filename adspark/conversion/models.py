@@ -84,11 +84,12 @@ def converted_by(
 
 
 def require_window(model: ConversionModel, config: Config, of_each: bool = False) -> None:
-    """The longest must be the config's and, if `of_each`, so must every advertiser's."""
-    if model.window_days != config.window_days:
+    """The usual one must be the config's and, if `of_each`, so must every advertiser's."""
+    own, wanted = model.advertisers.window_days, config.attribution.window_days
+    if own != wanted:
         raise InputError(
-            f"The model predicts conversions within {model.window_days:g} days, and the config's window is "
-            f"{config.window_days:g}. Set attribution.window_days to the model's, or retrain."
+            f"The model predicts conversions within {own:g} days, and the config's window is "
+            f"{wanted:g}. Set attribution.window_days to the model's, or retrain."
         )
     if of_each and not has_windows_of(model, config):
         raise InputError(

@@ -84,7 +84,7 @@ def blocks_of(clicks: DataFrame, outcomes: Outcomes, as_of: int) -> AbstractCont
 
     delay, followed_until = F.col(refunds.ORDER_TIME) - F.col(TIME), F.least(GAP_FROM, WINDOW)
     is_followed_repeat = ~F.col(IS_FIRST) & (delay <= followed_until)
-    first_refund, known_until = refunds.known_span(outcomes.refunds)
+    first_refund, known_until = outcomes.refunds_known[:2]
     is_watched = F.col(refunds.ORDER_TIME) >= first_refund
     watched = F.least(known_until - F.col(refunds.ORDER_TIME), F.lit(times.span(outcomes.config.refund_days)))
     spans = {

@@ -19,6 +19,7 @@ from adspark.conversion.checks.known import Piece, Verdict
 from adspark.conversion.counting import Statuses
 from adspark.conversion.logs import Logs, Read
 from adspark.conversion.money import Accounts
+from adspark.conversion.refunds import Known as KnownRefunds
 from adspark.engine.blocks import on_disk
 from adspark.engine.columns import (
     CONTENT,
@@ -41,6 +42,7 @@ log = logging.getLogger(__name__)
 
 _LEAST_MARGIN_DAYS = 28  # four weeks show a weekly rhythm, and outvote a sale
 _INCIDENTS_SHOWN = 20
+_NO_REFUNDS = KnownRefunds()
 _UNIT = f"{PREFIX}unit"
 
 
@@ -67,6 +69,7 @@ class Outcomes:
     busiest: list[str] | None
     further_days: float  # of history, beyond the config's
     refunds: DataFrame | None = None  # each with its STATUS
+    refunds_known: KnownRefunds = _NO_REFUNDS
     accounts: Accounts | None = None  # if the config has values, repeats or refunds
     values: pd.DataFrame | None = None  # the orders by advertiser, step of the counts' grid, and size
 
@@ -123,7 +126,7 @@ class Outcomes:
 
     def matured_clicks(self, start: int, end: int) -> DataFrame:
         """What a model may be judged on: the clicks whose whole window is known."""
-        return self.all_clicks(start, end).where(is_whole_window_known(self.config))
+        return self.all_clicks(start, end).where(is_whole_window_known(self))
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -140,9 +143,12 @@ def known_delay() -> Column:
     return F.when((delay < F.col(KNOWN_FOR)) & ((delay < F.col(GAP_FROM)) | (delay >= F.col(GAP_TO))), delay)
 
 
-def is_whole_window_known(config: Config) -> Column:
+def is_whole_window_known(outcomes: Outcomes) -> Column:
     """And the time for its orders' refunds has passed."""
-    is_settled = F.col(KNOWN_FOR) >= F.col(WINDOW) + times.span(config.refund_days)
+    followed_for = F.col(KNOWN_FOR)
+    if any(each.kind == refunds.STOPPED for each in outcomes.verdict.incidents):
+        followed_for = F.least(followed_for, outcomes.refunds_known.until - F.col(TIME))
+    is_settled = followed_for >= F.col(WINDOW) + times.span(outcomes.config.refund_days)
     return ~F.col(IS_LEFT_OUT) & (F.col(GAP_FROM) >= F.col(WINDOW)) & is_settled
 
 
@@ -208,19 +214,19 @@ def of_events(read: Read, config: Config, needs: Needs, cut_off: int, cleanup: E
 
 def _with_sales(outcomes: Outcomes, grid: Grid, needs: Needs, cut_off: int, cleanup: ExitStack) -> Outcomes:
     """`grid` is of all that was read: one unit of money must hold for the whole history."""
-    config, events, matched = outcomes.config, outcomes.events, outcomes.read.refunds
+    config, events, matched, found = outcomes.config, outcomes.events, outcomes.read.refunds, []
     if matched is not None:
         matched = cleanup.enter_context(on_disk(refunds.matched(matched, events, config, needs.history_from, cut_off)))
-    outcomes = replace(
-        outcomes, refunds=matched, accounts=Accounts(events, matched, config, Period(needs.about_from, cut_off))
-    )
-    if not config.has_values:
-        return outcomes
-    values = counting.values(events, grid, outcomes.busiest)
-    verdict = replace(outcomes.verdict, incidents=(*outcomes.verdict.incidents, *units.incidents(values, grid, config)))
-    return replace(
-        outcomes, verdict=verdict, values=values.assign(step=values["step"] - grid.steps + outcomes.counts.grid.steps)
-    )
+        outcomes = replace(outcomes, refunds=matched, refunds_known=KnownRefunds.of(matched))
+        found += outcomes.refunds_known.incidents(grid.end)
+    outcomes = replace(outcomes, accounts=Accounts(events, matched, config, Period(needs.about_from, cut_off)))
+    if config.has_values:
+        values = counting.values(events, grid, outcomes.busiest)
+        found += units.incidents(values, grid, config)
+        outcomes = replace(
+            outcomes, values=values.assign(step=values["step"] - grid.steps + outcomes.counts.grid.steps)
+        )
+    return replace(outcomes, verdict=replace(outcomes.verdict, incidents=(*outcomes.verdict.incidents, *found)))
 
 
 def attributed(events: DataFrame, config: Config, start: int, cut_off: int, recent_from: int) -> DataFrame:

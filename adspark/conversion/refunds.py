@@ -1,10 +1,13 @@
 """Matches refunds to their orders, as they stood at a cut-off."""
 
+from typing import NamedTuple
+
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from adspark import times
 from adspark.config.conversion import Config
+from adspark.conversion.checks.incidents import Incident
 from adspark.engine import columns
 from adspark.engine.columns import (
     ADVERTISER,
@@ -25,6 +28,8 @@ from adspark.engine.columns import (
 )
 
 STATUSES = ("applied", "not_attributed", "too_late", "unmatched", "duplicate", "invalid", "after_as_of")
+STOPPED = "refunds stopped"
+_LONGEST_WAIT, _CLEARLY_DUE = 8 * times.DAY, 20  # a weekly export is no fault, and nor is a gap between rare refunds
 ORDER_TIME = f"{PREFIX}order_time"
 _ORDER_STATUS, _NUMBER = f"{PREFIX}order_status", f"{PREFIX}number"
 _EARLIEST = -times.DAY  # from its order: a refund with a date alone seems to come first
@@ -69,12 +74,27 @@ def matched(refunds: DataFrame, events: DataFrame, config: Config, start: int, c
     )
 
 
-def known_span(refunds: DataFrame | None) -> tuple[int, int]:
+class Known(NamedTuple):
     """From the first refund to the last that has come. So a log that starts late, or lags, is not taken for orders that
     stand."""
-    sound = None if refunds is None else refunds.where(~F.col(STATUS).isin("after_as_of", "invalid"))
-    first, last = (None, None) if sound is None else sound.agg(F.min(TIME), F.max(SEEN)).collect()[0]
-    return (0, 0) if first is None or last is None else (first, last + 1)
+
+    first: int = 0
+    until: int = 0
+    refunds: int = 0
+
+    @classmethod
+    def of(cls, refunds: DataFrame) -> "Known":
+        sound = refunds.where(~F.col(STATUS).isin("after_as_of", "invalid"))
+        first, last, count = sound.agg(F.min(TIME), F.max(SEEN), F.count("*")).collect()[0]
+        return cls(first, last + 1, count) if count else cls()
+
+    def incidents(self, as_of: int) -> list[Incident]:
+        silent = as_of - self.until
+        due = self.refunds * silent / max(self.until - self.first, _LONGEST_WAIT)
+        if silent <= _LONGEST_WAIT or due < _CLEARLY_DUE:
+            return []
+        account = f"no refunds have come, where about {due:,.0f} would be usual. Later orders teach nothing about them."
+        return [Incident(None, STOPPED, self.until, as_of, account, True, hides_conversions=False)]
 
 
 def with_refunds(orders: DataFrame, refunds: DataFrame | None) -> DataFrame:

@@ -34,14 +34,11 @@ _SHOWN = (
     "value_pending_low",
     "value_pending_high",
 )
+REFUNDS_KNOWN_FOR = f"{columns.PREFIX}refunds_known_for"
+_OF_CLICKS = [BUCKETS, ADVERTISER, TIME, KNOWN_FOR, DELAY, WEIGHT, WINDOW]
 _INPUTS = [
-    BUCKETS,
-    ADVERTISER,
-    TIME,
-    KNOWN_FOR,
-    DELAY,
-    WEIGHT,
-    WINDOW,
+    *_OF_CLICKS,
+    REFUNDS_KNOWN_FOR,
     ORDERS,
     columns.WITHOUT_VALUE,
     columns.VALUE,
@@ -58,7 +55,9 @@ def write(
     """`shared_variance` is that of the model's level, in logarithms."""
     assert model.sales is not None
     shown = [name for name in _SHOWN if model.sales.has_values or name.startswith("orders")]
-    clicks = clicks.select(CLICK, CAMPAIGN, *_INPUTS[:7])
+    clicks = clicks.select(CLICK, CAMPAIGN, *_OF_CLICKS).withColumn(
+        REFUNDS_KNOWN_FOR, outcomes.refunds_known.until - F.col(TIME)
+    )
     terms = with_scores(orders.summed(clicks, orders.attributed(outcomes)), _INPUTS, click_terms, SUMS, model)
     keys = F.col(ADVERTISER).alias("advertiser"), F.col(CAMPAIGN).alias("campaign")
     campaigns = terms.groupBy(*keys).agg(*(F.sum(name).alias(name) for name in SUMS))
@@ -128,7 +127,9 @@ def _terms(clicks: Block, model: ConversionModel, window_days: float) -> Block:
         if name not in sales.heads:
             return 0.0
         curve = sales.curves[name]
-        return (1 - sales.kept(name, margins)) * (1 - curve.at(known[:, 0] - first_days) / curve.so_far[-1])
+        return (1 - sales.kept(name, margins)) * (
+            1 - curve.at(clicks[REFUNDS_KNOWN_FOR] / times.DAY - first_days) / curve.so_far[-1]
+        )
 
     terms = {
         "orders_seen": clicks[ORDERS],

@@ -10,7 +10,7 @@ from adspark.conversion.metrics import MAX_SLICES, Z95
 from adspark.engine.columns import ADVERTISER, ORDERS, PREFIX, REFUNDED, TAKEN_BACK, VALUE, WEIGHT, WITHOUT_VALUE
 
 TITLES = {"expected_value": "revenue", "expected_conversions": "net_conversions"}
-_USUAL_VALUE = f"{PREFIX}usual_value"
+_USUAL_VALUE, _IS_KNOWN = f"{PREFIX}usual_value", f"{PREFIX}is_known"
 _TINY = 1e-12
 
 
@@ -23,9 +23,13 @@ def measure(scored: DataFrame, prefixes: dict[str, str], outputs: list[str]) -> 
     """By method and title. `scored` has the sums of each click's orders, and each method's outputs under its prefix.
 
     An order without a value counts as the mean of its advertiser's others. Leaving it out would favour a low bid.
+    If there are no others, that advertiser's revenue is not known, and its clicks get no weight.
     """
     net, valued = F.col(VALUE) - F.col(REFUNDED), F.col(ORDERS) - F.col(WITHOUT_VALUE)
-    usual = scored.groupBy(ADVERTISER).agg(F.try_divide(F.sum(net), F.sum(valued)).alias(_USUAL_VALUE))
+    usual = scored.groupBy(ADVERTISER).agg(
+        F.try_divide(F.sum(net), F.sum(valued)).alias(_USUAL_VALUE),
+        ((F.sum(valued) > 0) | (F.sum(ORDERS) == 0)).alias(_IS_KNOWN),
+    )
     actuals = {
         "expected_value": net + F.col(WITHOUT_VALUE) * F.coalesce(_USUAL_VALUE, F.lit(0.0)),
         "expected_conversions": F.col(ORDERS) - F.col(TAKEN_BACK),
@@ -34,15 +38,14 @@ def measure(scored: DataFrame, prefixes: dict[str, str], outputs: list[str]) -> 
         F.struct(
             F.lit(method).alias("method"),
             F.lit(TITLES[name]).alias("title"),
+            F.when(F.col(_IS_KNOWN) | F.lit(name != "expected_value"), F.col(WEIGHT)).otherwise(0.0).alias(WEIGHT),
             F.greatest(actuals[name], F.lit(0.0)).alias("actual"),
             F.greatest(prefix + name, F.lit(_TINY)).alias("predicted"),
         )
         for method, prefix in prefixes.items()
         for name in outputs
     ]
-    rows = scored.join(usual, ADVERTISER, "inner").select(
-        ADVERTISER, WEIGHT, ORDERS, WITHOUT_VALUE, F.inline(F.array(*each))
-    )
+    rows = scored.join(usual, ADVERTISER, "inner").select(ADVERTISER, ORDERS, WITHOUT_VALUE, F.inline(F.array(*each)))
     totals = rows.rollup("method", "title", ADVERTISER).agg(
         *(F.sum(term).alias(name) for name, term in _sums().items())
     )

@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 
 from adspark import api, times
-from adspark.conversion import gate, training
+from adspark.conversion import gate, refunds, training
 from adspark.conversion.checks import units
 from adspark.conversion.checks.counts import Grid
+from adspark.conversion.methods import values as value_method
 from adspark.errors import InputError
 from adspark.maths.dataset import LocalDataset
 from adspark.serving.advertisers import Advertisers
@@ -110,6 +111,20 @@ def test_orders_of_one_price_are_bid_at_that_price(market, fits):
     np.testing.assert_allclose(found.expected_value, 9.99 * found.expected_conversions, rtol=0.01)
 
 
+def test_a_first_order_that_is_huge_or_free_does_not_set_a_bid():
+    orders = pd.Series({"old": 900, "other": 40, "huge": 1, "free": 1})
+    known = value_method.with_units(
+        Advertisers("a", 30), pd.Series({"old": 40.0, "other": 60.0, "huge": 5e4, "free": 0.0}), orders
+    )
+    assert known.units_of(np.array(["old", "huge", "free"])).tolist() == [40, 150, 50]
+
+
+@pytest.mark.parametrize(("count", "silent_days", "is_alarm"), [(600, 10, True), (600, 7, False), (5, 40, False)])
+def test_a_log_of_refunds_that_has_stopped_raises_an_alarm(count, silent_days, is_alarm):
+    found = refunds.Known(0, 60 * times.DAY, count).incidents((60 + silent_days) * times.DAY)
+    assert [each.is_alarm for each in found] == [True] * is_alarm
+
+
 def test_a_bid_equals_the_batch_and_needs_the_advertiser(fits):
     model = type(fits[0]).from_artifact(fits[0].to_artifact())
     rows = [
@@ -136,7 +151,11 @@ def test_the_gate_refuses_a_model_in_other_units_or_without_values(market, fits)
             model.advertisers, units=model.advertisers.units | {name: 100 * model.advertisers.units[name]}
         ),
     )
-    assert gate.without_logs(config, model, model) == []
+    assert (
+        gate.without_logs(config, model, model)
+        == gate.without_logs(config, model, replace(model, window_days=45))
+        == []
+    )
     assert [f"'{name}'" in each for each in gate.without_logs(config, in_cents, model)] == [True]
     assert "expected_value" in " ".join(gate.without_logs(config, replace(model, sales=None), model))
 
@@ -171,7 +190,9 @@ def test_heavy_tails_are_no_change_of_unit(a_day, spread):
     assert incidents_in(values_of(a_day, spread=spread)) == []
 
 
-@pytest.mark.parametrize(("a_day", "since", "factor"), [(100, 74.6, 100), (3, 70, 100), (20, 72, 0.01), (20, 72, 0)])
+@pytest.mark.parametrize(
+    ("a_day", "since", "factor"), [(100, 74.6, 100), (3, 70, 100), (20, 72, 0.01), (20, 72, 0), (20, 30, 0)]
+)
 def test_cents_and_zeros_are_found(a_day, since, factor):
     values = values_of(a_day, lambda day, value: np.where(day >= since, factor * value, value))
     assert incidents_in(values) == [("0", int(since), True)]

@@ -131,11 +131,11 @@ def test_a_joined_log_has_values_and_refunds_and_init_finds_the_column(cli, spar
     log = log.assign(
         conversion_time=(time + pd.Timedelta(hours=3)).where(bought), revenue=np.where(bought, 20.25, np.nan)
     )
-    log.to_csv(tmp_path / "log.csv", index=False)
+    pd.concat([log, log[:20]]).to_csv(tmp_path / "log.csv", index=False)
     drafted = tomllib.loads(cli("init", "--clicks", tmp_path / "log.csv").out)
     assert drafted["clicks"]["conversion_value"] == "revenue" and drafted["features"]["numeric"] == ["price"]
 
-    config = api.config(clicks=drafted["clicks"], refunds={"time": "at", "id": "order"})
+    config = api.config(clicks=drafted["clicks"], refunds={"time": "at", "id": "order"}, attribution={"count": "every"})
     refunds = spark.createDataFrame([("k5", "2025-01-09")], "order string, at string")
     found = api.attribute(
         spark.read.csv(str(tmp_path / "log.csv"), header=True), None, config, "2025-04-01", refunds

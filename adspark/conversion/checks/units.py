@@ -78,7 +78,8 @@ def _far_stretches(own: pd.DataFrame, steps: int, chance: float) -> list[_Stretc
     busy = np.flatnonzero(orders)
     for is_far, words in [(own["size"] >= _FAR, "over 20 times"), (own["size"] <= -_FAR, "under a twentieth of")]:
         far = np.bincount(own["step"], own["count"] * is_far, steps)
-        usual = float(np.median(far[busy] / orders[busy])) if len(busy) else 0.0
+        shares = far[busy] / orders[busy]  # a fault that has lasted for most of the steps is still not usual
+        usual = float(min(np.median(shares), np.median(shares[: len(busy) // 4 + 1]))) if len(busy) else 0.0
         limit = usual + _MORE_FAR * (1 - usual)
         for is_suspect, run in itertools.groupby(busy.tolist(), (far > limit * orders).__getitem__):
             inside = list(run)
@@ -94,14 +95,19 @@ def against_model(values: pd.DataFrame, grid: Grid, known: Advertisers, found: I
     alarms: list[str] = []
     named = {each.unit for each in found if each.hides_values and each.is_alarm}
     for name, own in values[grid.days_ago(values["step"]) < _RECENT_DAYS].groupby("advertiser"):
-        size = _median_size(own)
-        if size is not None and min(own["count"].sum(), known.orders.get(name, 0)) >= _LEAST_ORDERS:
-            typical, unit = 2 ** (size + 0.5), known.units[name]
-            if _are_apart(typical, unit) and not named & {None, name}:
-                alarms.append(
-                    f"{_subject(name)}: its latest orders are worth about {typical:,.3g}, "
-                    f"and the model's {unit:,.3g}. Has their unit changed?"
-                )
+        if (
+            name not in known.units
+            or min(own["count"].sum(), known.orders[name]) < _LEAST_ORDERS
+            or named & {None, name}
+        ):
+            continue
+        size, unit = _median_size(own), known.units[name]
+        typical = 0.0 if size is None else 2 ** (size + 0.5)
+        if _are_apart(typical, unit):
+            alarms.append(
+                f"{_subject(name)}: its latest orders are worth about {typical:,.3g}, and the model's {unit:,.3g}. "
+                "Has their unit changed?"
+            )
     return alarms
 
 
@@ -110,7 +116,11 @@ def between_models(new: Advertisers, current: Advertisers, since: int, config: C
     excused = {
         each.advertiser for each in config.checks.new_units if each.start >= since - times.span(config.history_days)
     }
-    shared = (name for name in new.units if min(new.orders[name], current.orders.get(name, 0)) >= _LEAST_ORDERS)
+    shared = (
+        name
+        for name in new.units
+        if name in current.units and min(new.orders[name], current.orders[name]) >= _LEAST_ORDERS
+    )
     return [
         f"{_subject(name)}: an order is worth about {new.units[name]:,.3g}, and in the current model "
         f"{current.units[name]:,.3g}. If the unit has really changed, say so in checks.new_units."

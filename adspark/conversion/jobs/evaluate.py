@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from adspark import times
 from adspark.config.conversion import Config
-from adspark.conversion import metrics, models, orders, outcomes, sales_metrics
+from adspark.conversion import metrics, models, orders, outcomes, refunds, sales_metrics
 from adspark.conversion.logs import Logs
 from adspark.conversion.outcomes import Outcomes
 from adspark.engine.blocks import on_disk
@@ -76,12 +76,13 @@ def from_logs(logs: Logs, model: ConversionModel, start: int, end: int, as_of: i
 
 def require_known(found: Outcomes, start: int, end: int) -> int:
     """Returns the number of clicks that can't be judged, because part of their window is open or not known."""
-    if not found.config.windows and not any(incident.hides_conversions for incident in found.verdict.incidents):
+    reasons = [each for each in found.verdict.incidents if each.hides_conversions or each.kind == refunds.STOPPED]
+    if not (found.config.windows or reasons):
         return 0
-    is_known = outcomes.is_whole_window_known(found.config)
+    is_known = outcomes.is_whole_window_known(found)
     known, unknown = found.all_clicks(start, end).agg(F.count_if(is_known), F.count_if(~is_known)).collect()[0]
     if unknown and not known:
-        causes = [found.verdict.describe(each) for each in found.verdict.incidents if each.hides_conversions][:5]
+        causes = [found.verdict.describe(each) for each in reasons[:5]]
         cure = "Restore the conversions, give a later --as-of or, if it was really quiet, say so in checks.quiet."
         raise QualityError(
             "\n".join(["None of those clicks can be judged: part of each window is not known.", *causes, cure])

@@ -143,6 +143,7 @@ def _curve(fitter: Fitter, amounts: Amounts, days: float, name: str) -> Curve:
         return total
 
     came, seen = fitter.rows.aggregate(sums, operator.add, amounts)
+    came *= seen[0] > 0
     if came.any() and not seen[-1]:
         log.warning(
             "No order has been followed for %g days yet, so the latest of the %s are left out.", edges[-2], name

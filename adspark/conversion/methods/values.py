@@ -27,6 +27,7 @@ _MOST_SWING = 0.01
 _ORDERS_FOR_LEVEL, _ORDERS_FOR_TAIL = 20, 1000  # with this many, an advertiser's own count as much as everyone's
 _TYPICAL_REACH, _TYPICAL_ROUNDS = 1.5, 3  # a value's logarithm pulls on the typical one from no further than this
 _SAME_CURRENCY = 10.0  # times. Advertisers whose orders differ by more may have different ones.
+_ORDERS_FOR_CURRENCY, _MOST_FOR_NEW = 5, 3.0  # with fewer, an advertiser gets at most this many times the middle unit
 _JUST_AFTER_DAYS = 1e-4
 
 
@@ -69,11 +70,14 @@ def fitted(fitter: Fitter, advertisers: Advertisers, edges: tuple[float, ...]) -
 
 
 def with_units(advertisers: Advertisers, units: pd.Series, orders: pd.Series) -> Advertisers:
-    """One that has no orders yet gets the middle unit of the cheapest currency: a bid too low costs less."""
-    priced = units[units > 0]
+    """One that has no orders yet gets the middle unit of the cheapest currency: a bid too low costs less. So does one
+    whose few orders were all free. And a few large ones don't yet show a currency."""
+    is_new = orders < _ORDERS_FOR_CURRENCY
+    priced = units[(units > 0) & (~is_new | is_new[units > 0].all())]
     cheapest = priced[priced <= _SAME_CURRENCY * priced.quantile(0.1, interpolation="lower")]
-    unit = cheapest.median() if len(priced) else 0.0
-    return replace(advertisers, unit=float(unit), units=units.to_dict(), orders=orders.astype(int).to_dict())
+    unit = float(cheapest.median()) if len(priced) else 0.0
+    units = units.where(~is_new, units.clip(upper=_MOST_FOR_NEW * unit))[(units > 0) | (orders >= _ORDERS_FOR_LEVEL)]
+    return replace(advertisers, unit=unit, units=units.to_dict(), orders=orders.astype(int).to_dict())
 
 
 def by_advertiser(fitter: Fitter, terms: Callable[[Block], Block]) -> pd.DataFrame:
