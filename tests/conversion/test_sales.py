@@ -100,7 +100,7 @@ def test_an_advertiser_whose_orders_are_all_free_is_bid_nothing_and_disturbs_nob
         lambda rows: rows | {name: rows[name] * (rows["advertiser"] != "a3") for name in ("value", "refunded")}
     )
     ratio = market.judged(changed, DAY).expected_value / market.judged(fits[0], DAY).expected_value
-    assert ratio.pop("a3") == 0 and ratio.between(0.95, 1.05).all()
+    assert ratio.pop("a3") == 0 and (ratio - 1).abs().median() < 0.01 and ratio.between(0.9, 1.1).all()
 
 
 def test_orders_of_one_price_are_bid_at_that_price(market, fits):
