@@ -10,6 +10,7 @@ from adspark.simulate.incidents import Incident
 from tests.helpers import ROOT, copy_logs, in_browser, read_json
 
 
+@pytest.mark.slow
 def test_a_night_gives_what_its_jobs_would_and_a_rerun_keeps_a_rollback(cli, logs, model, tmp_path):
     config = copy_logs(logs, tmp_path, config='[store]\npath = "store"\n')
     registry = shutil.copytree(ROOT / "tests/serving/stored/registry", tmp_path / "registry")  # with other features

@@ -290,6 +290,7 @@ def test_rows_without_a_time_fall_as_the_rest_of_their_file_does():
     assert [invalid.undated_within(period, [file]) for file in files] == [1, 0, 50]
 
 
+@pytest.mark.slow
 def test_spark_counts_and_censors_as_pandas_does(spark):
     clicks, orders = world(per_day=400)
     orders = orders[(orders.advertiser != 3) | ~orders.day.between(35, 42)]

@@ -65,6 +65,7 @@ def write_by_day(clicks, folder):
         rows.to_parquet(folder / f"clicks/day={day}/part.parquet", coerce_timestamps="us", index=False)
 
 
+@pytest.mark.slow
 def test_old_clicks_from_before_the_conversions_began_are_not_failures(spark, tmp_path, two_hundred_days):
     clicks, orders = two_hundred_days
     write_by_day(clicks, tmp_path)

@@ -26,6 +26,7 @@ def test_the_world_matches_the_papers_statistics(lab):
     assert (lab.between(26, 27)["campaign_id"] > max(old, 299)).mean() == pytest.approx(0.11, abs=0.025)
 
 
+@pytest.mark.slow
 def test_every_correction_beats_naive_and_the_default_is_calibrated(lab):
     test = lab.between(75, 78)
     scores = {name: lab.train(75, method=name).score(test["buckets"]) for name in methods.METHODS if name != "dfm-em"}

@@ -101,6 +101,7 @@ def test_rank_reads_sets_whole_across_splits_and_agrees_with_the_scorer(cli, spa
         assert [float(cell.split(":")[1]) for cell in cells.split(",")] == pytest.approx([r.score for r in expected])
 
 
+@pytest.mark.slow
 def test_the_policy_beats_the_logging_one_and_its_estimate_covers_the_truth(cli, world, tmp_path):
     cli("placement", "rank", "--input", world / "text/log", "--model", world / "model", "--out", tmp_path / "r")
     cli("placement", "evaluate", "--input", world / "text/log", "--model", world / "model", "--out", tmp_path / "e")
