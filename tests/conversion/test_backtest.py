@@ -22,9 +22,9 @@ def first_mornings_models(spark, config_path, out, monkeypatch):
     """What a backtest trains. The rows that it hands to each method are fitted in this process, to save time."""
     models, fit = {}, training.fit
 
-    def fit_here(rows, survey, config, as_of, starts):
+    def fit_here(rows, labels, config, *others):
         local = LocalDataset(rows.aggregate(lambda blocks, _: list(blocks), lambda a, b: a + b))
-        models[config.training.method] = fit(local, survey, config, as_of, starts)
+        models[config.training.method] = fit(local, labels, config, *others)
         if config.training.method == "oracle":
             raise Trained
         return models[config.training.method]
