@@ -169,7 +169,7 @@ def test_revenue_runs_through_every_job_and_cents_are_caught(cli, tmp_path):
         "nightly", *config, "--as-of", "2025-02-20", "--registry", registry, "--out", tmp_path / "second", status=3
     )
     assert "Has their unit changed?" in night.err and read_json(tmp_path / "second/summary.json")["published"]
-    held = sum(load(registry).estimate(row)["expected_value"] for row in found.to_dict("records"))
+    held = sum(bid["expected_value"] for bid in map(load(registry).estimate, found.to_dict("records")))
     assert held == pytest.approx(found.expected_value.sum(), rel=0.1)
 
 
