@@ -56,7 +56,7 @@ def backtest(measured: Metrics) -> str:
             for key, title in [("revenue", "Revenue"), ("net_conversions", "All conversions")]
             if key in results[best]
         },
-        gaps=_gaps({name: results[name]["overall"] for name in ranked}),
+        gaps=_gaps({name: results[name]["overall"] for name in ranked if name != "constant"}),
         reliability=_reliability({name: result["reliability"] for name, result in shown.items()}, colours),
         by_age=_by_age({name: result["campaign_ages"] for name, result in shown.items()}, colours),
         delays={title: _delays(title, delays["days"], curve["shares"], colours) for title, curve in curves.items()},
