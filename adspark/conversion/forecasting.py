@@ -17,6 +17,7 @@ from adspark import times
 from adspark.config.conversion import Config
 from adspark.conversion import models, sales_forecast
 from adspark.conversion.outcomes import Outcomes
+from adspark.conversion.sales_forecast import LEVEL
 from adspark.engine.blocks import on_disk
 from adspark.engine.columns import BUCKETS, CAMPAIGN, DELAY, KNOWN_FOR, OTHER_BUCKETS, TIME, WEIGHT, WINDOW
 from adspark.engine.output import Output
@@ -25,7 +26,6 @@ from adspark.errors import InputError
 from adspark.maths.dataset import Block
 from adspark.serving.conversion import ConversionModel
 
-LEVEL = 0.9
 _STEP = 1e-3
 # Times the variance in a model without drift or features, where old clicks tell the rate of young ones as well. It is
 # about what the errors of simulated forecasts call for.

@@ -24,7 +24,7 @@ from adspark.maths.linear import sigmoid
 from adspark.serving.conversion import ConversionModel
 from adspark.serving.sales import REFUNDED, REPEATS, TAKEN_BACK, VALUE, Sales
 
-LEVEL = 0.9
+LEVEL = 0.9  # of every interval in a forecast
 SUMS = ("orders_seen", "orders_observed", "orders_pending", "value_observed", "arriving", "leaving", "chance")
 _SHOWN = (
     "orders_observed",

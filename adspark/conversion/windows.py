@@ -58,7 +58,9 @@ def require_known_names(config: Config, advertisers: Iterable[str]) -> None:
     given = config.attribution.windows
     by_case = {name.casefold(): name for name in present if name not in given}
     absent = [name for name in config.windows if name not in present]
-    for name in (name for name in absent if name.casefold() in by_case):
+    misspelt = [name for name in absent if name.casefold() in by_case]
+    if misspelt:
+        name = misspelt[0]
         raise InputError(
             f"attribution.windows has {name!r}, and the logs write {by_case[name.casefold()]!r}. Spell it as they do."
         )

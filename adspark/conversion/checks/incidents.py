@@ -5,6 +5,7 @@ from typing import Any
 
 from adspark import times
 
+ALARM_LASTS = 3 * times.DAY  # after an incident has ended
 TOO_EARLY = "too early to tell"
 
 

@@ -8,10 +8,9 @@ from adspark import times
 from adspark.config.conversion import Config, Stretch
 from adspark.conversion.checks import clocks, copies, uploads
 from adspark.conversion.checks.counts import Counts
-from adspark.conversion.checks.incidents import TOO_EARLY, Incident
+from adspark.conversion.checks.incidents import ALARM_LASTS, TOO_EARLY, Incident
 from adspark.conversion.checks.search import Search
 
-_ALARM_LASTS = 3 * times.DAY  # after an incident has ended
 _WORTH_A_WORD = 2 * times.DAY  # of waiting for an upload
 
 
@@ -116,7 +115,7 @@ def _stated(stretch: Stretch) -> Incident:
 
 
 def _aged(incident: Incident, as_of: int) -> Incident:
-    return replace(incident, is_alarm=incident.is_alarm and incident.end > as_of - _ALARM_LASTS)
+    return replace(incident, is_alarm=incident.is_alarm and incident.end > as_of - ALARM_LASTS)
 
 
 def _not_uploaded(counts: Counts) -> list[Incident]:

@@ -11,13 +11,12 @@ from scipy import stats
 from adspark import times
 from adspark.config.conversion import Config
 from adspark.conversion.checks.counts import Grid
-from adspark.conversion.checks.incidents import Incident
+from adspark.conversion.checks.incidents import ALARM_LASTS, Incident
 from adspark.serving.advertisers import Advertisers
 
 ZERO = -10_000  # the size of a value of zero
 _FAR = 5  # doublings from the median. Cents are 6.6 away, and about one order in a hundred is as far by itself.
 _MORE_FAR = 0.1  # of a step's other orders, that must be far as well
-_ALARM_LASTS = 3 * times.DAY
 _ONLY_VALUES = {"hides_conversions": False, "hides_values": True}
 _RECENT_DAYS = 3
 _LEAST_ORDERS = 10  # to compare with a model's unit
@@ -62,7 +61,7 @@ class _Stretch(NamedTuple):
 def _incident(advertiser: str | None, stretch: _Stretch, grid: Grid) -> Incident:
     start, end = grid.time(stretch.first), grid.time(stretch.end)
     return Incident(
-        advertiser, "unit", start, end, stretch.account, end > grid.end - _ALARM_LASTS, grid.step, **_ONLY_VALUES
+        advertiser, "unit", start, end, stretch.account, end > grid.end - ALARM_LASTS, grid.step, **_ONLY_VALUES
     )
 
 
