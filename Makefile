@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv --quiet
 
-.PHONY: install demo lint test test-all test-release benchmarks dist clean
+.PHONY: install demo lint test test-all test-s3 test-cluster test-release benchmarks benchmark-cluster dist clean
 
 install: .venv/installed
 
@@ -27,7 +27,18 @@ test: install
 test-all: test .venv/airflow/installed .venv/spark35/installed
 	$(BIN)/pytest -n 2 --dist loadgroup -m slow
 
-# Before a release: a cluster that loses an executor, and the wheel and the committed source, each installed afresh.
+# Hadoop's S3 connector against a local S3 server that fails.
+S3A := SPARK_DIST_CLASSPATH='$(CURDIR)/.venv/s3a/jars/*'
+test-s3: .venv/s3a/installed
+	$(S3A) $(BIN)/pytest -n 2 -m 's3 and not thorough' tests/cluster
+
+# More of those failures, and a master and two workers on hosts of their own. It needs Linux, iproute2 and namespaces.
+ISOLATED := unshare --map-root-user --net --mount sh -c 'ip link set lo up && exec "$$@"' -
+test-cluster: .venv/s3a/installed .venv/airflow/installed dist
+	$(S3A) $(BIN)/pytest -n 2 -m s3 tests/cluster
+	$(ISOLATED) $(BIN)/pytest -m hosts tests/cluster
+
+# Before a release: the wheel and the committed source, each installed afresh.
 test-release: dist/adspark.zip
 	$(BIN)/pytest -n 2 -m release
 
@@ -35,6 +46,14 @@ test-release: dist/adspark.zip
 .venv/airflow/installed: .venv/installed
 	$(UV) venv --clear --python $(BIN)/python .venv/airflow
 	$(UV) pip install --python .venv/airflow 'apache-airflow>=3.3,<3.4' 'apache-airflow-providers-apache-spark>=6.3,<7'
+	touch $@
+
+# Neither pyspark, Debian nor conda-forge has the connector. AWS's own package for Spark does.
+.venv/s3a/installed: .venv/installed
+	rm -rf .venv/s3a
+	$(UV) pip install --python $(BIN)/python --no-deps --target .venv/s3a/package sagemaker-pyspark==1.4.5
+	mkdir .venv/s3a/jars
+	cd .venv/s3a/package/sagemaker_pyspark/jars && mv hadoop-aws-*.jar aws-java-sdk-bundle-*.jar ../../../jars
 	touch $@
 
 .venv/spark35/installed: .venv/installed
@@ -45,6 +64,9 @@ test-release: dist/adspark.zip
 benchmarks: install
 	$(BIN)/pip install --quiet --editable '.[benchmarks]'
 	$(BIN)/python -m benchmarks $(WHICH)
+
+benchmark-cluster: .venv/s3a/installed dist
+	$(ISOLATED) $(BIN)/python -m benchmarks.cluster
 
 # For spark-submit on a cluster: --py-files dist/adspark.zip --archives dist/environment.tar.gz#environment
 dist: dist/adspark.zip dist/environment.tar.gz

@@ -4,10 +4,12 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 from adspark import times
@@ -90,6 +92,22 @@ def labels(spark, config, as_of, start=None):
 
 def counted(found):
     return len(found), sum(delay >= 0 for _, delay in found)
+
+
+def by_day(logs, until, since="2000"):
+    """The files of simulated logs with a folder for each day."""
+    files = {}
+    for side in ("clicks", "conversions"):
+        log = pd.read_parquet(logs / side)
+        for day, rows in log[(log["time"] >= since) & (log["time"] < until)].groupby(log["time"].dt.date):
+            files[f"{side}/day={day}/part.parquet"] = rows.to_parquet(index=False)
+    return files
+
+
+def kill_tree(process):
+    for each in [process, *process.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            each.kill()
 
 
 class Killed(BaseException):

@@ -69,6 +69,19 @@ def rollback(registry: RegistryPath) -> None:
 
 
 @app.command(rich_help_panel=PANEL)
+def prune(
+    registry: RegistryPath,
+    keep: Annotated[int, typer.Option(min=0, metavar="N", help="How many of the latest models stay.")],
+) -> None:
+    """Delete old models. The current one, and the one that a rollback would bring back, always stay."""
+    from adspark.engine import session
+    from adspark.release import jobs
+
+    deleted = jobs.prune(session.for_job(), registry, keep)
+    print("\n".join(f"Deleted {name}" for name in deleted) or "Nothing to delete.")
+
+
+@app.command(rich_help_panel=PANEL)
 def monitor(config: ConfigPath, model: ModelPath, as_of: AsOf, out: Out) -> None:
     """Look for broken tags, falling conversions and changed features."""
     from adspark.conversion import models

@@ -2,25 +2,28 @@
 
 import gc
 import math
+import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
-import psutil
 import pyarrow as pa
+from py4j.protocol import Py4JError
 from pyspark import RDD, Broadcast, StorageLevel
 from pyspark.serializers import NoOpSerializer
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
 
-from adspark.engine import mapped, scoring
+from adspark.engine import mapped, memory, scoring
 from adspark.errors import InputError
 from adspark.maths.dataset import Block
 
 R = TypeVar("R")
 _BLOCK_ROWS = 30_000
+_SMALL_BYTES = 2**26  # of results, which any driver can take at once
+_MOST_RESULTS = 16  # of larger ones: the driver adds them up one after another
 
 
 @contextmanager
@@ -101,12 +104,9 @@ class _Task(NamedTuple):
 
     def on_file(self, file: mapped.File) -> _Sum:
         blocks = mapped.read(file)
-        return _Sum(missed=(file.partition,)) if blocks is None else self._on_blocks(blocks)
+        return _Sum(missed=(file.partition,)) if blocks is None else self.on_blocks(blocks)
 
-    def on_partitions(self, wanted: frozenset[int], partition: int, blocks: Iterable[Block]) -> list[_Sum]:
-        return [self._on_blocks(blocks)] if partition in wanted else []
-
-    def _on_blocks(self, blocks: Iterable[Block]) -> _Sum:
+    def on_blocks(self, blocks: Iterable[Block]) -> _Sum:
         _spare_the_collector()
         return _Sum(self.work(blocks, self.shared.value))
 
@@ -135,12 +135,16 @@ class SparkDataset:
     def pinned(self) -> Iterator["SparkDataset"]:
         """A cached RDD crosses a socket and is unpickled on every pass. So each partition is written once to
         its executor's disk and mapped, and what Spark caches, and schedules the tasks by, is the file's name."""
-        files = self._blocks.mapPartitionsWithIndex(mapped.write).persist(StorageLevel.MEMORY_AND_DISK)
+        name = f"adspark-{uuid.uuid4().hex}"
+        files = self._blocks.mapPartitionsWithIndex(partial(mapped.write, name)).persist(StorageLevel.MEMORY_AND_DISK)
         try:
             yield SparkDataset(self._blocks, self._broadcasts, files)
-            files.foreach(mapped.remove)
         finally:
-            files.unpersist()
+            with suppress(Py4JError):  # Spark may be what failed
+                files.unpersist()
+                # A task for each core reaches every executor, and so the files of failed and speculative tasks too.
+                tasks = max(self._context.defaultParallelism, files.getNumPartitions())
+                self._context.parallelize(range(tasks), tasks).foreach(lambda _: mapped.remove(name))
 
     def aggregate(
         self,
@@ -154,12 +158,13 @@ class SparkDataset:
             return work([], shared)
         task, depth = _Task(work, merge, self._context.broadcast(shared)), self._depth(result_bytes)
         try:
-            total = _Sum(None, tuple(range(partitions)))
-            if self._files is not None:
-                total = self._files.map(task.on_file).treeAggregate(_Sum(), task.add, task.add, depth)
-            if total.missed:
-                sums = self._blocks.mapPartitionsWithIndex(partial(task.on_partitions, frozenset(total.missed)))
-                total = task.add(total, sums.treeAggregate(_Sum(), task.add, task.add, depth))
+            of_blocks = self._blocks.mapPartitions(lambda blocks: [task.on_blocks(blocks)])
+            sums = of_blocks if self._files is None else self._files.map(task.on_file)
+            total = sums.treeAggregate(_Sum(), task.add, task.add, depth)
+            # Only those partitions run again: a task that left its input unread would cost its Python worker.
+            missed, at_once = list(total.missed), self._results_at_once(result_bytes)
+            for first in range(0, len(missed), at_once):
+                total = reduce(task.add, self._context.runJob(of_blocks, list, missed[first : first + at_once]), total)
             return total.value
         finally:
             task.shared.destroy()
@@ -172,7 +177,7 @@ class SparkDataset:
                 f"spark.driver.maxResultSize to twice that and spark.driver.memory (ADSPARK_DRIVER_MEMORY when run "
                 f"locally) to six times, {smaller}."
             )
-        if parameter_bytes * copies > psutil.virtual_memory().available:
+        if parameter_bytes * copies > memory.available():
             raise InputError(
                 f"The fit needs {parameter_bytes * copies / 2**30:.1f} GiB in the driver's Python process, more than "
                 f"is free. Use a larger driver (spark.driver.memoryOverhead on a cluster), {smaller}."
@@ -185,12 +190,17 @@ class SparkDataset:
         limit = jvm.org.apache.spark.network.util.JavaUtils.byteStringAsBytes(setting) or math.inf
         return min(0.95 * limit, jvm.java.lang.Runtime.getRuntime().maxMemory() / 4)
 
+    def _results_at_once(self, result_bytes: int) -> int:
+        if _MOST_RESULTS * result_bytes < _SMALL_BYTES:
+            return _MOST_RESULTS
+        return max(1, min(_MOST_RESULTS, int(self._result_room() // result_bytes)))
+
     def _depth(self, result_bytes: int) -> int:
         """The shallowest tree whose last level fits in the driver: each further level is a shuffle."""
         partitions = self._blocks.getNumPartitions()
-        if partitions * result_bytes < 2**26:
+        if partitions * result_bytes < _SMALL_BYTES:
             return 1
-        most = min(16, self._result_room() // result_bytes)
+        most = self._results_at_once(result_bytes)
         return next((depth for depth in range(1, 12) if _last_level(partitions, depth) <= most), 12)
 
 

@@ -1,17 +1,19 @@
 """A folder's state as numbered entries, of which the newest counts. The registry and the store each keep one.
 
-An entry is written aside and renamed to the next number. Only one writer can win a number, so no lock is needed,
-and a reader sees the state before or after, never between.
+An entry appears whole, so a reader sees the state before or after, never between.
 """
 
-import json
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from adspark.engine.location import Location
+from adspark.engine.location import Location, json_bytes
+from adspark.engine.turns import MARK, Turn, turn_in
 from adspark.serving.artifact import ENTRY, LEDGER, newest_entry
 
 _ASIDE = "_writing-"
+_ENTRIES_KEPT = 5  # so that a job that has just found the newest entry can still read it
 
 
 class Ledger:
@@ -21,42 +23,44 @@ class Ledger:
     def newest(self) -> tuple[int, dict[str, Any]]:
         return newest_entry(self.folder)
 
+    def newest_number(self) -> int:
+        return max(self._entries(), default=0)
+
     def is_unused(self, *own_folders: str) -> bool:
         """Whether the folder holds nothing, or only what a first writer left before its first entry."""
-        if not self.folder.exists():
-            return True
-        if not self.folder.is_dir():
-            return False
-        names = {entry.name for entry in self.folder.iterdir() if not entry.name.startswith((_ASIDE, "."))}
-        return not names or (LEDGER in names and names <= {LEDGER, *own_folders} and not self.newest()[0])
+        names = {entry.name for entry in self.folder.children() if not entry.name.startswith((_ASIDE, MARK, "."))}
+        return not names or (LEDGER in names and names <= {LEDGER, *own_folders} and not self.newest_number())
 
     def begin(self) -> None:
         """Marks the folder as ours, before anything else is written in it."""
         (self.folder / LEDGER).mkdir()
 
-    def append(self, number: int, entry: dict[str, Any]) -> bool:
-        """False if another writer has taken this number first."""
-        aside, target = self.aside(), self.folder / LEDGER / f"{number:08d}"
-        writer = aside.name.removeprefix(_ASIDE)
-        (aside / ENTRY).write_json(entry | {"writer": writer})
-        self._place(aside, target)
-        return json.loads((target / ENTRY).read_bytes())["writer"] == writer
+    @contextmanager
+    def turn_after(self, number: int) -> Iterator[Turn | None]:
+        """The turn to write the entry after this one, or None if another writer has done so."""
+        with turn_in(self.folder) as turn:
+            yield turn if self.newest_number() == number else None
 
-    def forget_before(self, number: int) -> None:
-        for entry in (self.folder / LEDGER).iterdir():
-            if entry.name.isdecimal() and int(entry.name) < number:
-                entry.delete()
-
-    def aside(self) -> Location:
+    def write(self, number: int, entry: dict[str, Any], turn: Turn) -> None:
+        target = self.folder / LEDGER / f"{number:08d}"
+        if self.folder.is_on_object_store:  # its folder appears with the file
+            turn.confirm()
+            (target / ENTRY).write_bytes(json_bytes(entry))
+            return
         aside = self.folder / f"{_ASIDE}{uuid.uuid4().hex}"
-        aside.mkdir()
-        return aside
+        try:
+            (aside / ENTRY).write_bytes(json_bytes(entry))
+            turn.confirm()
+            aside.move(target)
+        finally:
+            aside.delete()
 
-    @staticmethod
-    def _place(aside: Location, target: Location) -> None:
-        """Renames unless the name is taken, in which case Hadoop may have moved the folder inside the winner's."""
-        target.parent.mkdir()
-        if not target.exists():
-            aside.rename(target)
-        for loser in (aside, target / aside.name):
-            loser.delete()
+    def forget_old_entries(self) -> None:
+        """Call it in a turn."""
+        entries = self._entries()
+        outdated = [entries[number] for number in sorted(entries)[:-_ENTRIES_KEPT]]
+        for leftover in [*outdated, *self.folder.children(f"{_ASIDE}*")]:
+            leftover.delete()
+
+    def _entries(self) -> dict[int, Location]:
+        return {int(entry.name): entry for entry in (self.folder / LEDGER).children() if entry.name.isdecimal()}

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property
@@ -16,6 +17,7 @@ from adspark.errors import AdsparkError, InputError
 
 # A file appears whole when it is closed, and a rename copies one file after another.
 _OBJECT_STORES = ("s3", "s3a", "s3n", "gs", "wasb", "wasbs", "oss", "cos", "obs")
+PARTIAL = ".adspark-partial"  # ends the name of a file until it is whole
 ZSTD_ENDINGS = (".zst", ".zstd")
 
 
@@ -25,11 +27,22 @@ class Status(NamedTuple):
     modified: int  # in milliseconds
 
 
+class Folder(NamedTuple):
+    place: "Location"
+    entries: int  # of those that Spark would read
+
+
+class MissingFileError(InputError, FileNotFoundError):
+    pass
+
+
 class Location:
     """A file or folder on any Hadoop file system, with the part of `pathlib.Path`'s interface that we use."""
 
     def __init__(self, spark: SparkSession, uri: str) -> None:
         self.spark = spark
+        self.listed_in: Folder | None = None
+        self._listed: Any = None  # Hadoop's status, which saves a request when the file is opened
         self._jvm = cast(Any, spark.sparkContext._jvm)
         self._conf = spark.sparkContext._jsc.hadoopConfiguration()
         self._new_path = getattr(self._jvm, "org.apache.hadoop.fs.Path")
@@ -43,7 +56,7 @@ class Location:
             raise InputError(f"Can't open '{uri}': {reason}. Check the path and its file system's jars.") from None
         self._path = self._fs.makeQualified(path)
         self.uri: str = self._path.toString()
-        if self.uri.startswith("file:"):
+        if self.is_local:
             # Without this Hadoop keeps a .crc beside each local file, and refuses the file once it is edited.
             self._fs = self._jvm.org.apache.hadoop.fs.FileSystem.getLocal(self._conf).getRawFileSystem()
 
@@ -57,6 +70,7 @@ class Location:
         """Another path of this file system. Each call into the JVM is slow, and a log may have thousands of files."""
         other = copy.copy(self)
         other._path, other.uri = path, path.toString()
+        other.listed_in = other._listed = None
         vars(other).pop("status", None)
         return other
 
@@ -72,6 +86,14 @@ class Location:
     @property
     def parent(self) -> "Location":
         return self._beside(self._path.getParent() or self._path)
+
+    @property
+    def is_local(self) -> bool:
+        return self.uri.startswith("file:")
+
+    @property
+    def is_on_object_store(self) -> bool:
+        return self.uri.partition(":")[0] in _OBJECT_STORES
 
     @cached_property
     def status(self) -> Status:
@@ -89,15 +111,6 @@ class Location:
     def exists(self) -> bool:
         return self._fs.exists(self._path)
 
-    def is_visible(self) -> bool:
-        """`exists`, for a place where we may have no right to look."""
-        try:
-            return self.exists()
-        except Py4JJavaError as error:
-            if "Access" in error.java_exception.getClass().getSimpleName():
-                return False
-            raise
-
     def download(self, target: Path) -> None:
         """Copies a file or folder to the driver's disk."""
         with self._naming_failures("read"):
@@ -110,15 +123,44 @@ class Location:
         with self._naming_failures("list"):
             return self._locations(self._fs.listStatus(self._path))
 
-    def matches(self) -> list["Location"]:
-        """Itself if it exists, else what it matches as a glob."""
-        return [self] if self.exists() else self._locations(self._fs.globStatus(self._path) or [])
+    def children(self, pattern: str = "*") -> list["Location"]:
+        """The entries whose names match a glob, in one request. A folder that doesn't exist has none."""
+        try:
+            with self._naming_failures("list"):
+                wanted = getattr(self._jvm, "org.apache.hadoop.fs.GlobFilter")(pattern)
+                return self._locations(self._fs.listStatus(self._path, wanted))
+        except MissingFileError:
+            return []
+
+    def all_files(self) -> list["Location"]:
+        """At any depth."""
+        if not self.is_on_object_store:  # where `listFiles` starts a process for each local file's permissions
+            return [
+                file for entry in self.children() for file in (entry.all_files() if entry.status.is_dir else [entry])
+            ]
+        with self._naming_failures("list"):
+            found, statuses = self._fs.listFiles(self._path, True), []
+            while found.hasNext():
+                statuses.append(found.next())
+            return self._locations(statuses)
+
+    def as_listed(self) -> "Location | None":
+        """Itself with its status, or None if it doesn't exist."""
+        try:
+            with self._naming_failures("open"):
+                return self._locations([self._fs.getFileStatus(self._path)])[0]
+        except MissingFileError:
+            return None
+
+    def glob(self) -> list["Location"]:
+        with self._naming_failures("list"):
+            return self._locations(self._fs.globStatus(self._path) or [])
 
     def _locations(self, statuses: Any) -> list["Location"]:
         found = []
         for status in statuses:
             found.append(self._beside(status.getPath()))
-            found[-1].status = _status(status)
+            found[-1].status, found[-1]._listed = _status(status), status
         return sorted(found, key=lambda entry: entry.uri)
 
     @contextmanager
@@ -126,11 +168,16 @@ class Location:
         try:
             yield
         except Py4JJavaError as error:
-            mistake = InputError(f"Can't {verb} {self}: {error.java_exception.getMessage()}. {cure}.")
+            # A local file that may not be read is reported as not found, too.
+            is_missing = "FileNotFound" in error.java_exception.getClass().getName() and "denied" not in str(error)
+            kind = MissingFileError if is_missing else InputError
+            mistake = kind(f"Can't {verb} {self}: {error.java_exception.getMessage()}. {cure}.")
             raise outages.explain(str(error)) or mistake from None
 
     def _open(self) -> Any:
         with self._naming_failures("open"):
+            if self._listed is not None and self.is_on_object_store:
+                return closing(self._fs.openFile(self._path).withFileStatus(self._listed).build().get())
             return closing(self._fs.open(self._path))
 
     def read_bytes(self, offset: int = 0) -> bytes:
@@ -164,8 +211,21 @@ class Location:
                 with part._open() as source:
                     source.transferTo(stream)
 
-    def write_json(self, value: Any) -> None:
-        self.write_bytes(json.dumps(value, indent=2, allow_nan=False, ensure_ascii=False).encode() + b"\n")
+    def put(self, data: bytes) -> None:
+        """Writes a file in one step. A reader finds the old one or all of the new, whatever fails."""
+        if self.is_on_object_store:
+            self.write_bytes(data)
+            return
+        aside = self.parent / f".{self.name}.{uuid.uuid4().hex}{PARTIAL}"
+        try:
+            aside.write_bytes(data)
+            aside.replace(self)
+        except Exception:
+            aside.delete()
+            raise
+
+    def put_json(self, value: Any) -> None:
+        self.put(json_bytes(value))
 
     def mkdir(self) -> None:
         with self._naming_failures("create"):
@@ -190,7 +250,7 @@ class Location:
 
     def replace(self, target: "Location") -> None:
         """Moves a file in the place of another. A reader finds the old one or the new, whatever fails."""
-        if self.uri.partition(":")[0] in _OBJECT_STORES:
+        if self.is_on_object_store:
             target.write_bytes(self.read_bytes())
             self.delete()
         elif not self.rename(target):  # HDFS overwrites only when it is told to
@@ -201,6 +261,14 @@ class Location:
 
     def delete(self) -> bool:
         return self._fs.delete(self._path, True)
+
+    def delete_if_empty(self) -> None:
+        if not self.children():
+            self._fs.delete(self._path, False)
+
+
+def json_bytes(value: Any) -> bytes:
+    return json.dumps(value, indent=2, allow_nan=False, ensure_ascii=False).encode() + b"\n"
 
 
 def _status(java: Any) -> Status:

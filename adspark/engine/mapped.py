@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -20,14 +21,22 @@ class File(NamedTuple):
     layout: list[dict[str, tuple[int, str, tuple[int, ...]]]]  # per block and column: offset, dtype, shape
 
 
-def write(partition: int, blocks: Iterable[Block]) -> list[File]:
-    scratch = os.environ["SPARK_LOCAL_DIRS"].split(",")
+def _folders(name: str) -> list[Path]:
+    """One on each of the executor's disks."""
+    return [Path(disk, name) for disk in os.environ["SPARK_LOCAL_DIRS"].split(",")]
+
+
+def write(name: str, partition: int, blocks: Iterable[Block]) -> list[File]:
+    """`name` is that of the folder that all the partitions of one dataset share."""
+    folders = _folders(name)
+    folder = folders[partition % len(folders)]
+    folder.mkdir(exist_ok=True)
     layout = []
-    with tempfile.NamedTemporaryFile(dir=scratch[partition % len(scratch)], prefix="adspark-", delete=False) as file:
+    with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
         for block in blocks:
             columns = {}
-            for name, array in block.items():
-                columns[name] = (file.tell(), array.dtype.str, array.shape)
+            for column, array in block.items():
+                columns[column] = (file.tell(), array.dtype.str, array.shape)
                 file.write(array.tobytes())
                 file.write(bytes(-file.tell() % _ALIGNMENT))
             layout.append(columns)
@@ -48,5 +57,6 @@ def read(file: File) -> list[Block] | None:
     ]
 
 
-def remove(file: File) -> None:
-    Path(file.path).unlink(missing_ok=True)
+def remove(name: str) -> None:
+    for folder in _folders(name):
+        shutil.rmtree(folder, ignore_errors=True)

@@ -9,7 +9,7 @@ _UNREACHABLE = (
     r"Status Code: (5\d\d|429)|AWS(Status500|ServiceThrottled|NoResponse|ClientIO|ApiCallTimeout)\w*Exception"
     r"|Unable to execute HTTP request|Premature end of Content-Length|NoHttpResponseException"
     r"|(Connect|ConnectTimeout|SocketTimeout|NoRouteToHost|UnknownHost)Exception"
-    r"|(BlockMissing|SafeMode|Standby)Exception"
+    r"|(BlockMissing|SafeMode|Standby|MultiObjectDelete)Exception|Connection reset|ExecutorLostFailure"
 )
 _LONGEST_LINE = 400
 

@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import psutil
 from pyspark import SparkContext
 from pyspark.sql import DataFrame, SparkSession
 
+from adspark.engine import memory
 from adspark.errors import InputError
 
 # Results depend on these, and their defaults differ between Spark versions and clusters.
@@ -113,7 +113,7 @@ def _held_stderr() -> Iterator[None]:
 
 def _local_settings() -> dict[str, str]:
     # Training data lives outside the heap, in mapped files and Python, so the heap takes a small share.
-    heap_mb = max(1024, psutil.virtual_memory().total // 10 // 2**20)
+    heap_mb = max(1024, memory.total() // 10 // 2**20)
     logging = Path(__file__).with_name("log4j2.properties").as_uri()
     return {
         "spark.app.name": "adspark",

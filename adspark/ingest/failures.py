@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from adspark.engine import outages
 from adspark.errors import AdsparkError, InputError
@@ -10,6 +11,7 @@ from adspark.ingest import files
 from adspark.ingest.formats import text
 
 _UNREADABLE = r"(?:Encountered error while reading file|Could not read footer for file:?) (\S+?)\.?\s"
+_VANISHED = r"FileNotFoundException: (?:File |No such file or directory: )(?:does not exist: )?(\S+)"
 _BAD_VALUE = r"\[(?:CAST_INVALID_INPUT|CANNOT_PARSE_TIMESTAMP|DIVIDE_BY_ZERO|CAST_OVERFLOW)\] (.*?)\. "
 # Hadoop holds a line whole before anything can measure it. These buffers grow only for a line longer than any before.
 _LINE_FILLED_THE_HEAP = (
@@ -45,6 +47,8 @@ def explain(error: BaseException) -> AdsparkError | None:
         return outage
     if "native zStandard library not available" in trace:
         return InputError("This Spark can't read zstd text. Use Spark 4.1 or later, or compress the files with gzip.")
+    if found := re.search(_VANISHED, trace):
+        return _vanished(files.shown(found[1]))
     if found := re.search(_UNREADABLE, trace):
         return InputError(
             f"{files.shown(found[1])} is truncated, damaged or was changed while it was read. Export it again."
@@ -55,3 +59,9 @@ def explain(error: BaseException) -> AdsparkError | None:
             "with quoted values, or use try_cast(column as double)."
         )
     return None
+
+
+def _vanished(file: str) -> AdsparkError:
+    if Path(file).exists():
+        return InputError(f"The executors can't see {file}. Put it on storage that they share with the driver.")
+    return AdsparkError(f"{file} was deleted while this job was using it. Run the job again.")

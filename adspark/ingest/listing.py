@@ -2,14 +2,13 @@
 
 import logging
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pyspark.sql import SparkSession
 
-from adspark.engine.location import Location
+from adspark.engine.location import Folder, Location
 from adspark.errors import InputError
-from adspark.ingest import partitions, transaction_logs
+from adspark.ingest import files, partitions, transaction_logs
 from adspark.ingest.partitions import Days, Period
 
 log = logging.getLogger(__name__)
@@ -28,29 +27,34 @@ class Listing:
     passed_over: dict[str, Days] = field(default_factory=dict)  # by URI
     is_table: bool = False  # its older files may lack its newer columns
 
+    @property
+    def is_remote(self) -> bool:
+        """Then every scan of its files costs requests and the network's time."""
+        return any(not file.is_local for file in self.files)
+
     def was_passed_over(self, uri: str) -> bool:
-        ends = [slash.start() for slash in re.finditer("/", uri)]
-        return any(uri[:end] in self.passed_over for end in [*ends, len(uri)])
+        return any(path in self.passed_over for path in _and_folders_above(uri))
 
 
 def find(spark: SparkSession, path: str, period: Period | None = None) -> Listing:
     """The data files under a file, folder or glob. Like Spark, it leaves out names that start with _ or a dot."""
     location = Location(spark, path)
-    matches = _matches(location)
-    root = location.uri if location.exists() else re.sub(r"/[^/]*[*?\[{].*", "", location.uri)
+    named = location.as_listed()
+    matches = _named(named) if named else _globbed(location)
+    root = location.uri if named else re.sub(r"/[^/]*[*?\[{].*", "", location.uri)
     walk = _Walk(root, transaction_logs.around(matches))
 
-    entries = [entry for match in matches for entry in walk.entries(match, stop_at_dates=True)]
+    entries = walk.below(matches, stop_at_dates=True)
     dated = partitions.coverage({entry.uri: walk.folder_of(entry) for entry in entries})
     listing = Listing()
-    for entry in entries:
-        days = dated.get(entry.uri)
-        if days and period and not partitions.is_needed(days, period):
-            listing.passed_over[entry.uri] = days
-            continue
-        for file in walk.entries(entry, stop_at_dates=False):
-            listing.files.append(file)
-            listing.days |= {file.uri: days} if days else {}
+    if period:
+        listing.passed_over = {uri: days for uri, days in dated.items() if not partitions.is_needed(days, period)}
+    listing.files = walk.below(
+        [entry for entry in entries if entry.uri not in listing.passed_over], stop_at_dates=False
+    )
+    for file in listing.files:
+        for uri in dated.keys() & _and_folders_above(file.uri):
+            listing.days[file.uri] = dated[uri]
 
     for table in walk.tables:
         listing.files = table.current(listing.files, matches, listing.was_passed_over)
@@ -63,17 +67,23 @@ def find(spark: SparkSession, path: str, period: Period | None = None) -> Listin
     return listing
 
 
-def _matches(location: Location) -> list[Location]:
-    matches = location.matches()
+def _and_folders_above(uri: str) -> list[str]:
+    return [*(uri[: slash.start()] for slash in re.finditer("/", uri)), uri]
+
+
+def _named(entry: Location) -> list[Location]:
+    if _is_hidden(entry) and not entry.status.is_dir:
+        raise InputError(f"Spark does not read {entry}, because its name starts with _ or a dot. Rename it.")
+    return [entry]
+
+
+def _globbed(pattern: Location) -> list[Location]:
+    matches = pattern.glob()
     if not matches:
         raise InputError(
-            f"Nothing exists at {location}. Check the path: in a config, a relative one starts from its folder."
+            f"Nothing exists at {pattern}. Check the path: in a config, a relative one starts from its folder."
         )
-    if not location.exists():
-        return [match for match in matches if _is_data(match)]
-    if _is_hidden(location) and not location.is_dir():
-        raise InputError(f"Spark does not read {location}, because its name starts with _ or a dot. Rename it.")
-    return matches
+    return [match for match in matches if _is_data(match)]
 
 
 def _is_hidden(entry: Location) -> bool:
@@ -101,15 +111,22 @@ class _Walk:
         folder = entry.uri if entry.status.is_dir else entry.uri.rpartition("/")[0]
         return folder[len(self.root) :]
 
-    def entries(self, entry: Location, stop_at_dates: bool) -> Iterator[Location]:
-        """The files that aren't empty or, in their place, their dated folder."""
-        if not entry.status.is_dir:
-            yield from [entry] * (entry.size > 0)
-        elif stop_at_dates and partitions.date_in(self.folder_of(entry)):
-            yield entry
-        else:
-            children = entry.iterdir()
-            if table := transaction_logs.at(entry, {child.name for child in children}):
-                self.tables.append(table)
-            for child in filter(_is_data, children):
-                yield from self.entries(child, stop_at_dates)
+    def below(self, entries: list[Location], stop_at_dates: bool) -> list[Location]:
+        """The files that aren't empty or, in their place, their dated folder. A level's folders are listed at once."""
+        found = []
+        while entries:
+            folders = []
+            for entry in entries:
+                if entry.status.is_dir and not (stop_at_dates and partitions.date_in(self.folder_of(entry))):
+                    folders.append(entry)
+                elif entry.status.is_dir or entry.size:
+                    found.append(entry)
+            entries = []
+            for folder, children in zip(folders, files.side_by_side(Location.iterdir, folders), strict=True):
+                if table := transaction_logs.at(folder, {child.name for child in children}):
+                    self.tables.append(table)
+                listed_in = Folder(folder, sum(not child.name.startswith(("_", ".")) for child in children))
+                for child in filter(_is_data, children):
+                    child.listed_in = listed_in
+                    entries.append(child)
+        return sorted(found, key=lambda entry: entry.uri.split("/"))

@@ -4,6 +4,8 @@ import logging
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from pyspark.sql import DataFrame
+
 from adspark import times
 from adspark.config.conversion import Log
 from adspark.engine import columns
@@ -62,6 +64,8 @@ class Reader:
             stored = self.store.update(self.source, listing, period, wanted, self.numbers)
             if stored.covers(listing, period):
                 found = stored.events(listing, period, wanted)
+                if found and not stored.folder.is_local:  # so that its files are scanned once
+                    found = found._replace(frame=cleanup.enter_context(on_disk(self._narrowed(found.frame, wanted))))
                 return found and self._with_decimal(found)
             log.info(
                 "The store keeps no %s from before %s (store.retention_days), so this job reads the raw logs.",
@@ -69,6 +73,11 @@ class Reader:
                 times.show(stored.state.kept_from * times.DAY),
             )
         return self._read_directly(listing, cleanup)
+
+    def _narrowed(self, frame: DataFrame, wanted: Wanted) -> DataFrame:
+        return (
+            frame if self.whole_rows else frame.drop(*(name for name in columns.own(frame) if name not in wanted.names))
+        )
 
     def _with_decimal(self, found: Events) -> Events:
         """Columns may have become features since they were stored."""
@@ -79,17 +88,17 @@ class Reader:
         section = self.log
         ids = [] if self.needs_ids else [name for name in (section.id, section.advertiser) if name]
         needed = [*(name for name in section.key_columns if name not in ids), *self.wanted.needed]
-        wanted = self.wanted._replace(needed=needed, optional=[*self.wanted.optional, *ids])
-        rows = self.source.read(listing, wanted)
+        # So that a mistake in `where` can be answered with the nearest column's name
+        keeps_all = self.whole_rows or bool(section.where)
+        wanted = self.wanted._replace(needed=needed, optional=[*self.wanted.optional, *ids], keeps_all=keeps_all)
+        rows = self.source.read(listing, wanted, cleanup=cleanup)
         if rows is None:
             return None
         if not set(ids) <= set(rows.frame.columns):
             section = section.model_copy(update={"id": None, "advertiser": None})
         found = dialect.of_log(rows.frame, section, self.source.section, self.numbers, self.earlier)
         frame = events.typed(rows.frame, section, self.source.section, found)
-        present = tuple(columns.own(frame))
-        if not self.whole_rows:
-            frame = frame.drop(*(name for name in present if name not in wanted.names))
+        frame = self._narrowed(frame, wanted)
         if rows.is_text:
             frame = cleanup.enter_context(on_disk(frame))
-        return Events(frame, inventory.take(frame, rows), found, present, is_whole=not listing.passed_over)
+        return Events(frame, inventory.take(frame, rows), found, rows.columns, is_whole=not listing.passed_over)

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from adspark.config.base import Table
+from adspark.engine.blocks import on_disk
 from adspark.engine.columns import FILE, PROBLEM, UNPARSED, ZONE, own
 from adspark.errors import InputError
 from adspark.ingest import accents, files, formats, names, tables, where
@@ -29,6 +31,7 @@ class Wanted(NamedTuple):
     optional: Sequence[str] = ()
     nfc: bool = True  # whether their text is composed
     composes_all: bool = False  # every other column's too
+    keeps_all: bool = True  # else the other columns are dropped
 
     @property
     def names(self) -> list[str]:
@@ -39,11 +42,15 @@ class Rows(NamedTuple):
     frame: DataFrame  # those that pass `where`: their own columns, FILE, and PROBLEM and UNPARSED for a broken row
     layouts: dict[str, Layout]  # by URI
     left_out: dict[str, LeftOut]  # by FILE
+    columns: tuple[str, ...]  # all that the files have
+    is_cached: bool
 
     @property
     def is_text(self) -> bool:
         """Then every use of the frame parses it again."""
-        return any(layout.format in ("csv", "jsonl", "criteo") for layout in self.layouts.values())
+        return not self.is_cached and any(
+            layout.format in ("csv", "jsonl", "criteo") for layout in self.layouts.values()
+        )
 
 
 @dataclass(frozen=True)
@@ -77,8 +84,15 @@ class Source:
             raise self.is_empty()
         return rows
 
-    def read(self, listing: Listing, wanted: Wanted, earlier: Mapping[str, Layout] | None = None) -> Rows | None:
-        """None if there are no rows. `earlier` has the layouts of the log's files that are not read now."""
+    def read(
+        self,
+        listing: Listing,
+        wanted: Wanted,
+        earlier: Mapping[str, Layout] | None = None,
+        cleanup: ExitStack | None = None,
+    ) -> Rows | None:
+        """None if there are no rows. `earlier` has the layouts of the log's files that are not read now. Until
+        `cleanup`, remote rows are kept on the executors' disks, so that their files are scanned once."""
         parts = [part for part in self._parts(listing, wanted) if own(part.frame)]
         if not parts:
             return None
@@ -97,13 +111,19 @@ class Source:
         require_columns(known, wanted.needed)
         frame = with_absent(names.united(frames), known, [*wanted.needed, *where.names_in(self.table.where)])
 
+        present, used = tuple(own(frame)), [*wanted.names, *where.names_in(self.table.where)]
+        if not wanted.keeps_all:
+            frame = frame.drop(*(name for name in present if not names.has(used, name)))
+        is_cached = listing.is_remote and cleanup is not None
+        if cleanup and is_cached:
+            frame = cleanup.enter_context(on_disk(frame))
+
         is_composed = all(part.is_composed for part in parts) and all(map(_is_nfc, layouts))
         if wanted.nfc and not is_composed:
-            used = [*wanted.names, *where.names_in(self.table.where)]
             chosen = [name for name in own(frame) if wanted.composes_all or names.has(used, name)]
             frame = accents.composed(frame, chosen)
         frame, left_out = where.applied(frame, self.table.where, self.section, wanted.nfc)
-        return Rows(frame, layouts, left_out)
+        return Rows(frame, layouts, left_out, present, is_cached)
 
     def is_empty(self) -> InputError:
         return EmptyLogError(f"The files at {self} hold no rows. Check {self.section}.path.")

@@ -44,9 +44,9 @@ def at(folder: Location, names: Set[str]) -> LoggedTable | None:
         return LoggedTable(folder, set(map(plain_uri, folder.spark.read.text(folder.uri).inputFiles())))
     if _HUDI in names:
         raise _needs_connector(folder, "a Hudi table")
-    if _ICEBERG in names and (folder / _ICEBERG / "*.metadata.json*").matches():
+    if _ICEBERG in names and (folder / _ICEBERG).children("*.metadata.json*"):
         raise _needs_connector(folder, "an Iceberg table")
-    if _PAIMON in names and (folder / _PAIMON / "snapshot-[0-9]*").matches() and (folder / "manifest").exists():
+    if _PAIMON in names and (folder / _PAIMON).children("snapshot-[0-9]*") and (folder / "manifest").exists():
         raise _needs_connector(folder, "a Paimon table")
     if any(re.fullmatch(_HIVE_DELTA, name) for name in names):
         raise _needs_connector(folder, "a transactional Hive table")
@@ -66,7 +66,10 @@ def around(matches: list[Location]) -> list[LoggedTable]:
 
 
 def _markers(folder: Location) -> set[str]:
-    return {name for name in (_DELTA, _SINK, _HUDI, _ICEBERG, _PAIMON) if (folder / name).is_visible()}
+    try:
+        return {entry.name for entry in folder.children(f"{{{_DELTA},{_SINK},{_HUDI},{_ICEBERG},{_PAIMON}}}")}
+    except InputError:  # above a log, we may have no right to look
+        return set()
 
 
 def _delta(folder: Location) -> LoggedTable:

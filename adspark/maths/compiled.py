@@ -1,14 +1,24 @@
-"""How every kernel is compiled."""
+"""How every kernel is compiled. That takes seconds, so the result is cached wherever there is a safe place for it."""
 
 import os
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from numba import njit
 
-# Compiling takes seconds in each process. numba can cache the result beside the source, but fails outright if that
-# is a zip or read-only, as it is on a cluster.
-_CAN_CACHE = os.access(os.path.dirname(__file__), os.W_OK)
+
+def _executors_scratch() -> str | None:
+    """In a Python worker, a folder that is its executor's alone, and that Spark removes."""
+    folder = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0]
+    return folder if Path(folder).name.startswith("blockmgr-") else None
 
 
-def compiled(*signature: str, **options: Any) -> Any:
-    return njit(*signature, nogil=True, error_model="numpy", cache=_CAN_CACHE, **options)
+def compiled(*signature: str, **options: Any) -> Callable[[Callable], Any]:
+    """numba caches beside the source. If that is a zip or read-only, as on a cluster, it turns to the user's cache
+    folder, and fails outright if it can't write there."""
+    scratch = _executors_scratch()
+    can_cache = os.access(Path(__file__).parent, os.W_OK) or scratch is not None
+    if scratch:
+        os.environ["XDG_CACHE_HOME"] = scratch
+    return njit(*signature, nogil=True, error_model="numpy", cache=can_cache, **options)

@@ -1,4 +1,4 @@
-"""The `publish` and `rollback` jobs, for both kinds of model."""
+"""The `publish`, `rollback` and `prune` jobs, for both kinds of model."""
 
 import json
 import logging
@@ -17,7 +17,7 @@ from adspark.conversion.logs import Logs
 from adspark.engine.location import Location
 from adspark.errors import InputError, QualityError
 from adspark.placement import gate as placement_gate
-from adspark.release.registry import Registry, State
+from adspark.release.registry import Registry, State, day_of
 from adspark.serving.artifact import Artifact
 from adspark.serving.conversion import ConversionModel
 from adspark.serving.placement import PlacementModel
@@ -77,8 +77,7 @@ def decide(registry: Registry, artifact: Artifact, gate: Gate | None) -> Decisio
             return Decision(current_name, False, stale)
         if gate and (objections := gate(current)):
             return Decision(current_name, False, None, objections)
-        registry.add(name, artifact)
-        if registry.advance(state, [*state.models, name], [other for other in state.rolled_back if other != name]):
+        if registry.publish(state, artifact):
             return Decision(name, True)
 
 
@@ -88,16 +87,24 @@ def rollback(spark: SparkSession, registry: str) -> str:
     if len(state.models) < 2:
         raise InputError(f"{store.folder} has no earlier model to go back to.")
     store.read(state.models[-2])
-    if not store.advance(state, state.models[:-1], [*state.rolled_back, state.models[-1]]):
+    if not store.roll_back(state):
         raise QualityError(f"{store.folder} changed during the rollback, which did nothing. Check it and try again.")
     return state.models[-2]
+
+
+def prune(spark: SparkSession, registry: str, keep: int) -> list[str]:
+    """Returns the names of the models that were deleted."""
+    store = Registry(Location(spark, registry))
+    if not store.state().models:
+        raise InputError(f"{store.folder} has no published model. Give a registry.")
+    return store.prune(keep)
 
 
 def _stale(artifact: Artifact, name: str, current: Artifact | None, state: State, registry: Registry) -> str | None:
     own, other = artifact.description["as_of"], current.description["as_of"] if current else None
     if other and (own is None or times.parse(own) < times.parse(other)):
         return f"Its cut-off ({own or 'none given'}) is before the current model's ({other})."
-    same_day = [other for other in state.rolled_back if other.rpartition("-")[0] == name.rpartition("-")[0]]
+    same_day = [other for other in state.rolled_back if day_of(other) == day_of(name)]
     if name in same_day or any(_is_refit(artifact, registry.read(other)) for other in same_day):
         return "It was rolled back."
     return None

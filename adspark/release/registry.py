@@ -7,8 +7,13 @@ from typing import NamedTuple
 from adspark.engine.ledger import Ledger
 from adspark.engine.location import Location
 from adspark.engine.output import Output, keep_apart
+from adspark.engine.turns import Turn, turn_in
 from adspark.errors import InputError
 from adspark.serving.artifact import MANIFEST, MODELS, Artifact, registry_entry
+
+_UNDATED = "undated"
+_MODEL_NAME = rf"(\d{{4}}-\d\d-\d\d|{_UNDATED})-[0-9a-f]{{12}}"
+_CURRENT_AND_ROLLBACK = 2
 
 
 class State(NamedTuple):
@@ -28,7 +33,8 @@ class Registry:
     def __init__(self, folder: Location, inputs: Sequence[str] = ()) -> None:
         keep_apart(folder, inputs)
         self.folder, self._ledger = folder, Ledger(folder)
-        if not self._ledger.is_unused(MODELS) and not (folder.is_dir() and "models" in self._ledger.newest()[1]):
+        self._models: dict[tuple[str, str | None], Artifact] = {}
+        if "models" not in self._ledger.newest()[1] and not self._ledger.is_unused(MODELS):
             raise InputError(f"{folder} is not a registry that adspark wrote. Give a registry, or a new folder.")
 
     def state(self) -> State:
@@ -36,25 +42,67 @@ class Registry:
         return State(number, entry["models"], entry.get("rolled_back", []))
 
     def read(self, name: str, kind: str | None = None) -> Artifact:
-        return Artifact.read(self.folder / MODELS / name, kind)
+        """A published model never changes, so it is fetched once."""
+        if (name, kind) not in self._models:
+            self._models[name, kind] = Artifact.read(self.folder / MODELS / name, kind)
+        return self._models[name, kind]
 
     @staticmethod
     def name_of(artifact: Artifact) -> str:
         day = re.sub(r"[^0-9-].*", "", artifact.description.get("as_of") or "")
-        return f"{day or 'undated'}-{artifact.pack()[0]['checksum'][:12]}"
+        return f"{day or _UNDATED}-{artifact.pack()[0]['checksum'][:12]}"
 
-    def add(self, name: str, artifact: Artifact) -> None:
+    def publish(self, state: State, artifact: Artifact) -> bool:
+        """Makes a model current. False if another writer has moved on from `state` first."""
+        name = self.name_of(artifact)
         self._ledger.begin()
-        copy = Output(self.folder / MODELS / name, self._ledger.aside())
-        copy.model(artifact)
-        copy.seal(artifact.kind)
-        copy.folder.mkdir()
-        # The files are named by their content, so those of another writer, or of one that was cut short, are the same.
-        for entry in sorted(copy.entries, key=lambda entry: entry == MANIFEST):
-            (copy.staging / entry).move(copy.folder / entry)
-        copy.staging.delete()
-        self.read(name)  # nothing becomes current that can't be opened
+        with self._ledger.turn_after(state.number) as turn:
+            if turn:
+                # The files are named by their content, so those of a copy that was cut short are only written again.
+                copy = Output(self.folder / MODELS / name, self.folder / MODELS / name)
+                copy.model(artifact)
+                copy.seal(artifact.kind)
+                rolled_back = [other for other in state.rolled_back if other != name]
+                self._write(State(state.number + 1, [*state.models, name], rolled_back), turn)
+            return turn is not None
 
-    def advance(self, state: State, models: list[str], rolled_back: list[str]) -> bool:
+    def roll_back(self, state: State) -> bool:
         """False if another writer has moved on from `state` first."""
-        return self._ledger.append(state.number + 1, {"models": models, "rolled_back": rolled_back})
+        with self._ledger.turn_after(state.number) as turn:
+            if turn:
+                self._write(State(state.number + 1, state.models[:-1], [*state.rolled_back, state.models[-1]]), turn)
+            return turn is not None
+
+    def prune(self, keep: int) -> list[str]:
+        """Deletes all but the latest models, once the ledger no longer names them. Returns their names."""
+        with turn_in(self.folder) as turn:
+            state = self.state()
+            kept = pruned(state, keep)
+            if kept != state:
+                self._write(kept._replace(number=state.number + 1), turn)
+            stored = (self.folder / MODELS).children()
+            own = [model for model in stored if re.fullmatch(_MODEL_NAME, model.name)]
+            outdated = [model for model in own if model.name not in [*kept.models, *kept.rolled_back]]
+            for model in outdated:
+                turn.confirm()
+                for part in (model / MANIFEST, model):
+                    part.delete()
+            self._ledger.forget_old_entries()
+        return [model.name for model in outdated]
+
+    def _write(self, state: State, turn: Turn) -> None:
+        self._ledger.write(state.number, {"models": state.models, "rolled_back": state.rolled_back}, turn)
+
+
+def pruned(state: State, keep: int) -> State:
+    """A model that was rolled back is kept while a retried night could otherwise publish it again: that is, unless its
+    cut-off is before that of every model that is kept."""
+    models = state.models[-max(keep, _CURRENT_AND_ROLLBACK) :]
+    days = [day_of(name) for name in models]
+    is_comparable = days and _UNDATED not in days
+    rolled_back = [name for name in state.rolled_back if not is_comparable or day_of(name) >= min(days)]
+    return State(state.number, models, rolled_back)
+
+
+def day_of(name: str) -> str:
+    return name.rpartition("-")[0]

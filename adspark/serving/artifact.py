@@ -72,7 +72,7 @@ class Artifact:
         arrays = {}
         for name, entry in manifest["arrays"].items():
             file = folder / _file_name(name, entry["sha256"])
-            data = file.read_bytes() if file.exists() else b""
+            data = _read(file)
             if hashlib.sha256(data).hexdigest() != entry["sha256"]:
                 raise _damaged(file)
             arrays[name] = np.load(io.BytesIO(data), allow_pickle=False)
@@ -84,7 +84,10 @@ class Artifact:
 def newest_entry(folder: Folder) -> tuple[int, dict[str, Any]]:
     """The number and content of the newest entry in a folder's ledger. Before the first, they are 0 and nothing."""
     ledger = folder / LEDGER
-    numbers = [int(entry.name) for entry in ledger.iterdir() if entry.name.isdecimal()] if ledger.exists() else []
+    try:
+        numbers = [int(entry.name) for entry in ledger.iterdir() if entry.name.isdecimal()]
+    except (FileNotFoundError, NotADirectoryError):
+        numbers = []
     return (max(numbers), _read_json(ledger / f"{max(numbers):08d}" / ENTRY)) if numbers else (0, {})
 
 
@@ -111,9 +114,17 @@ def resolve(folder: Folder) -> Folder:
     return folder
 
 
-def _read_json(file: Folder) -> dict[str, Any]:
+def _read(file: Folder) -> bytes:
     try:
-        value = json.loads(file.read_bytes()) if file.exists() else None
+        return file.read_bytes()
+    except FileNotFoundError:
+        raise _damaged(file) from None
+
+
+def _read_json(file: Folder) -> dict[str, Any]:
+    data = _read(file)
+    try:
+        value = json.loads(data)
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):

@@ -41,9 +41,7 @@ def run(spark: SparkSession, world: World, out: str, as_table: bool = False) -> 
         else:
             label = F.when(clicked, " |l 0.001 |p ").otherwise(" |l 0.999 |p ")
             outcome_text = F.when(displayed, F.concat(label, weight / F.col("propensity"))).otherwise(" ")
-            rows.select(F.concat("set_id", outcome_text, F.lit("|f 0:300 1:250 "), features)).write.text(
-                (result.staging / "log").uri
-            )
+            result.lines("log", rows.select(F.concat("set_id", outcome_text, F.lit("|f 0:300 1:250 "), features)))
         result.table("truth", rows.select(*_TRUTH))
         gain, total = (F.col("propensity") * value / F.col("keep_probability") for value in (F.col("p_true"), 1))
         summary = asdict(world) | {"logging_value": rows.agg(F.sum(gain) / F.sum(total)).collect()[0][0]}

@@ -12,6 +12,7 @@ The master and the deploy mode come from the `spark_default` connection.
 
 import re
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any
 
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
@@ -19,9 +20,18 @@ from airflow.sdk import DAG
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 from airflow.timetables.trigger import CronTriggerTimetable
 
-# Options for every task. On a cluster, for example:
-#   {"py_files": "dist/adspark.zip", "archives": "dist/environment.tar.gz#environment",
-#    "properties_file": "conf/spark-cluster.conf"}
+
+def on_cluster(home: str) -> dict[str, Any]:
+    """What jobs/submit gives to spark-submit. A `properties_file` would replace the site's own settings."""
+    lines = Path(home, "conf/spark-cluster.conf").read_text().splitlines()
+    return {
+        "py_files": f"{home}/dist/adspark.zip",
+        "archives": f"{home}/dist/environment.tar.gz#environment",
+        "conf": dict(line.strip().split(None, 1) for line in lines if line.startswith("spark.")),
+    }
+
+
+# Options for every task. On a cluster, run `make dist` and put here: on_cluster("/opt/adspark")
 SUBMIT: dict[str, Any] = {}
 
 # The midnight before the run, which leaves the logs a few hours to land. A manual run may have no logical date.

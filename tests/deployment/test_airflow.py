@@ -1,8 +1,6 @@
 """The DAGs, in real Airflow, through the real spark-submit. `make test-all` installs Airflow."""
 
-import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -11,30 +9,14 @@ import pytest
 from adspark import times
 from adspark.serving import load
 from adspark.simulate import conversion_world, conversions, placement_world, placements
+from tests.airflow_runs import airflow_in
 from tests.helpers import ROOT, read_json
 
 pytestmark = pytest.mark.slow
 
-RUN = """
-import json, sys
-from datetime import datetime, timedelta
-from airflow.dag_processing.dagbag import DagBag
-
-dag_id, runs = sys.argv[1], json.loads(sys.argv[2])
-for dates in runs:
-    dag = DagBag().dags[dag_id]
-    for task in dag.tasks:
-        task.retry_delay = timedelta(0)
-    dates = {name: date and datetime.fromisoformat(date) for name, date in dates.items()}
-    run = dag.test(**dates)
-    print("\\nTRIES", json.dumps({t.task_id: [t.state, t.try_number] for t in run.get_task_instances()}))
-"""
-
 
 @pytest.fixture
 def airflow(tmp_path):
-    """Runs a DAG for each of some dates, and returns each run's tasks with their states and tries."""
-    programs = ROOT / ".venv/airflow/bin"
     (tmp_path / "spark").mkdir()
     (tmp_path / "spark/spark-defaults.conf").write_text(
         "spark.ui.enabled false\nspark.sql.shuffle.partitions 1\nspark.driver.host 127.0.0.1\n"
@@ -42,29 +24,10 @@ def airflow(tmp_path):
     environment = os.environ | {
         "PATH": f"{tmp_path}:{Path(sys.executable).parent}:{os.environ['PATH']}",
         "SPARK_CONF_DIR": str(tmp_path / "spark"),
-        "AIRFLOW_HOME": str(tmp_path / "airflow"),
-        "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "conf/airflow"),
-        "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
-        "AIRFLOW_CONN_SPARK_DEFAULT": '{"conn_type": "spark", "host": "local[1]"}',
-        "AIRFLOW_VAR_ADSPARK_HOME": str(ROOT),
-        "AIRFLOW_VAR_ADSPARK_OUTPUT": str(tmp_path / "out"),
-        "AIRFLOW_VAR_ADSPARK_CONFIG": str(tmp_path / "logs/config.toml"),
-        "AIRFLOW_VAR_ADSPARK_PLACEMENT_CONFIG": str(tmp_path / "logs/config.toml"),
     }
-
-    def call(*command):
-        done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
-        with (tmp_path / "airflow.log").open("a") as log:
-            log.write(done.stdout + done.stderr)
-        assert done.returncode == 0, (done.stdout + done.stderr)[-3000:]
-        return done.stdout
-
-    def run(dag_id, *runs):
-        printed = call(programs / "python", "-c", RUN, dag_id, json.dumps(runs))
-        return [json.loads(line.partition("TRIES")[2]) for line in printed.splitlines() if line.startswith("TRIES")]
-
-    call(programs / "airflow", "db", "migrate")
-    return run
+    config = tmp_path / "logs/config.toml"
+    variables = {"OUTPUT": tmp_path / "out", "CONFIG": config, "PLACEMENT_CONFIG": config}
+    return airflow_in(tmp_path, ROOT / "conf/airflow", "local[1]", variables, environment)
 
 
 @pytest.mark.xdist_group("first")

@@ -1,8 +1,13 @@
+import operator
+import os
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
-from adspark.engine import mapped
+from adspark.engine import memory
 from adspark.engine.blocks import SparkDataset, cache_blocks
 from adspark.engine.scoring import to_block
 from adspark.errors import InputError
@@ -10,6 +15,7 @@ from adspark.maths import trainer
 from adspark.maths.dataset import LocalDataset
 from adspark.maths.losses import Loss, delay_edges
 from adspark.maths.problem import set_up
+from tests.helpers import write_files
 
 LOSS, SETTINGS = Loss("bucketed", delay_edges(30)), trainer.Settings(bits=24, l2=3.0, delay_l2=3.0)
 
@@ -37,11 +43,49 @@ def test_the_distributed_gradient_equals_the_local_one(spark, partitions):
     np.testing.assert_allclose(gradient, expected[1], rtol=1e-4, atol=1e-5)
 
 
-def test_a_task_that_finds_its_file_gone_reads_the_cache(spark):
-    blocks = spark.sparkContext.parallelize([{"x": np.full(3, k)} for k in range(4)], 4)
+def test_a_task_that_finds_its_file_gone_reads_the_cache_and_keeps_its_worker(spark):
+    def work(blocks, _):
+        return [(sum(block["x"].sum() for block in blocks), os.getpid())]
+
+    blocks = spark.sparkContext.parallelize([{"x": np.full(300_000, k)} for k in range(4)], 4).cache()
     with SparkDataset(blocks, []).pinned() as pinned:
-        mapped.remove(pinned._files.collect()[2])
-        assert pinned.aggregate(lambda blocks, _: sum(block["x"].sum() for block in blocks), lambda a, b: a + b) == 18
+        os.remove(pinned._files.collect()[2].path)
+        passes = [pinned.aggregate(work, operator.add) for _ in range(4)]
+    assert all(sorted(total for total, _ in found) == [0, 300_000, 600_000, 900_000] for found in passes)
+    assert {worker for _, worker in passes[-1]} <= {worker for found in passes[:-1] for _, worker in found}
+
+
+def test_mapped_files_do_not_outlive_a_failed_fit(spark):
+    blocks = spark.sparkContext.parallelize([{"x": np.zeros(3)}] * 2, 2)
+    with pytest.raises(KeyError), SparkDataset(blocks, []).pinned() as pinned:
+        paths = [Path(file.path) for file in pinned._files.collect()]
+        assert all(path.exists() for path in paths)
+        raise KeyError
+    assert not any(path.parent.exists() for path in paths)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "proc/self/cgroup": "0::/pod/job",
+            "sys/fs/cgroup/pod/job/memory.max": "max",
+            "sys/fs/cgroup/pod/memory.max": "1000",
+            "sys/fs/cgroup/pod/memory.current": "700",
+            "sys/fs/cgroup/pod/memory.stat": "anon 400\ninactive_file 200\nactive_file 100",
+        },
+        {
+            "proc/self/cgroup": "4:memory:/docker/not-shown\n0::/",
+            "sys/fs/cgroup/memory/memory.limit_in_bytes": "1000",
+            "sys/fs/cgroup/memory/memory.usage_in_bytes": "700",
+            "sys/fs/cgroup/memory/memory.stat": "total_inactive_file 200\ntotal_active_file 100",
+        },
+    ],
+)
+def test_a_containers_limit_counts(tmp_path, files):
+    assert memory.total(tmp_path) == psutil.virtual_memory().total
+    write_files(tmp_path, files)
+    assert (memory.total(tmp_path), memory.available(tmp_path)) == (1000, 600)
 
 
 def test_a_fit_too_large_for_the_driver_names_the_setting(spark):

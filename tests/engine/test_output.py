@@ -1,4 +1,5 @@
 import itertools
+import os
 from functools import partial
 from pathlib import Path
 
@@ -37,7 +38,11 @@ def test_dying_at_any_file_operation_leaves_one_whole_result(spark, tmp_path, is
         write(spark, folder, 1, is_model)
         if survives(partial(write, spark, folder, 2, is_model), allowed, ["write_bytes", "rename", "delete", "mkdir"]):
             break
+        for mark in folder.glob("_turn-*"):
+            os.utime(mark, (0, 0))  # its lease has run out
         if not is_model and not (folder / "manifest.json").exists():  # among the last renames: the next run ends them
+            whole = [stored(manifest.parent, is_model) for manifest in folder.glob("_*/manifest.json")]
+            assert whole and all(values in ({1}, {2}) for values in whole)
             with pytest.raises(KeyError), staged(spark, str(folder), "thing"):
                 raise KeyError
             assert stored(folder, is_model) == {2}
@@ -56,7 +61,7 @@ def test_a_folder_that_adspark_did_not_write_is_refused_and_kept(spark, tmp_path
 
 
 def test_what_the_file_system_refuses_is_named_before_any_work(spark, tmp_path):
-    with pytest.raises(InputError, match="Can't write in /proc/out"), staged(spark, "/proc/out", "thing"):
+    with pytest.raises(InputError, match="Can't write in /proc"), staged(spark, "/proc/out", "thing"):
         pytest.fail("the job started")
     with pytest.raises(InputError, match=f"Can't open {tmp_path}"):
         Location(spark, str(tmp_path)).head(1)
@@ -77,7 +82,7 @@ def test_a_rename_that_copies_and_fails_half_way_loses_no_file(spark, tmp_path, 
             result.table("rows", spark.range(0, rows, 1, 4))
 
     def half_a_rename(self, target, whole=Location.rename):
-        if not self.is_dir():
+        if not self.is_dir() or not self.parent.name.startswith("_staging"):
             return whole(self, target)
         target.mkdir()
         for part in self.iterdir()[-2:]:
@@ -85,14 +90,23 @@ def test_a_rename_that_copies_and_fails_half_way_loses_no_file(spark, tmp_path, 
         raise OSError("a copy failed")
 
     write_table(100)
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="a copy failed"):
-        patch.setattr(Location, "rename", half_a_rename)
-        write_table(1200)
-    assert not (tmp_path / "out/manifest.json").exists()
-    with pytest.raises(KeyError), staged(spark, str(tmp_path / "out"), "thing"):
-        raise KeyError
+    monkeypatch.setattr(Location, "rename", half_a_rename)
+    write_table(1200)
     assert read_json(tmp_path / "out/manifest.json")["entries"] == ["rows"]
     assert sorted(pd.read_parquet(tmp_path / "out/rows").id) == list(range(1200))
+
+
+def test_a_file_that_is_lost_on_its_way_is_not_sealed(spark, tmp_path, monkeypatch):
+    def lossy(self, target, move=Location.move):
+        return self.delete() if self.name == "b.json" and "_staging" in self.uri else move(self, target)
+
+    write(spark, tmp_path, 1, False)
+    with monkeypatch.context() as patch, pytest.raises(AdsparkError, match="not those written"):
+        patch.setattr(Location, "move", lossy)
+        write(spark, tmp_path, 2, False)
+    assert not (tmp_path / "manifest.json").exists() and stored(tmp_path / "_earlier", False) == {1}
+    write(spark, tmp_path, 3, False)
+    assert stored(tmp_path, False) == {3} and len(list(tmp_path.iterdir())) == 3
 
 
 def test_rows_that_the_driver_cannot_see_are_not_sealed(spark, tmp_path, monkeypatch):

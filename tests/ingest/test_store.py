@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+from pyspark.sql import DataFrameWriter
 
 from adspark import times
 from adspark.conversion.jobs import ingest
@@ -15,7 +16,7 @@ from adspark.ingest.dialect import Dialect
 from adspark.ingest.inventory import FileCounts
 from adspark.ingest.store import changes
 from adspark.ingest.store.state import Batch, File, LogState
-from tests.helpers import config_of, counted, labels, read_json, shop, survives, write_files
+from tests.helpers import ROOT, config_of, counted, labels, read_json, shop, survives, write_files
 
 STORE = {"path": "store"}
 AS_OF = times.parse("2025-03-01")
@@ -138,9 +139,33 @@ def test_an_ingest_that_dies_at_any_file_operation_loses_nothing(spark, tmp_path
         shutil.copytree(tmp_path / "before", tmp_path / "store")
         if survives(partial(ingest.run, spark, ingested, AS_OF), allowed, ["write_bytes", "rename", "delete"]):
             break
+        for mark in (tmp_path / "store").glob("_turn-*"):
+            os.utime(mark, (0, 0))  # its lease has run out
         assert ingest.run(spark, ingested, AS_OF)["clicks"]["rows"] == 41
         assert sum(len(pd.read_parquet(file)) for file in (tmp_path / "store/clicks").rglob("*.parquet")) == 41
     assert allowed > 3
+
+
+def test_rows_that_executors_wrote_to_their_own_disks_are_not_stored(spark, tmp_path, ingested, monkeypatch):
+    def elsewhere(self, uri, write=DataFrameWriter.parquet):
+        write(self, str(tmp_path / "another disk"))
+
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"Of 10 rows.* 0 are there.*share"):
+        patch.setattr(DataFrameWriter, "parquet", elsewhere)
+        ingest.run(spark, ingested, AS_OF)
+    assert ingest.run(spark, ingested, AS_OF)["clicks"]["rows"] == 61
+
+
+def test_a_stored_store_opens_without_reading_a_file_again(spark, tmp_path):
+    """tests/ingest/stored/ was written by release 0.3.0, from `shop(60)`."""
+    shutil.copytree(ROOT / "tests/ingest/stored", tmp_path / "store")
+    for entry in (tmp_path / "store/log").glob("*/entry.json"):
+        entry.write_text(entry.read_text().replace("file:/logs", f"file:{tmp_path}"))
+    for log in read_json(max((tmp_path / "store/log").iterdir()) / "entry.json")["logs"].values():
+        for uri, file in log["files"].items():
+            write_files(tmp_path, {uri.removeprefix("file:"): b"\xff" * file["size"]})
+            os.utime(uri.removeprefix("file:"), ns=(0, file["modified"] * 10**6))
+    assert counted(labels(spark, config_of(tmp_path, store=STORE), "2025-03-01")) == (60, 12)
 
 
 def test_a_folder_that_is_not_a_store_of_this_format_is_refused(spark, tmp_path):

@@ -68,16 +68,29 @@ def test_racing_publishers_lose_nothing_and_readers_see_whole_models(spark, mode
     assert state.number == 5 and set(state.models[1:]) == {race.result() for race in races}
 
 
-def test_only_one_writer_wins_a_number_even_if_both_saw_it_free(spark, tmp_path, monkeypatch):
-    registry = Registry(Location(spark, str(tmp_path)))
+def test_a_writer_that_has_been_overtaken_changes_nothing(spark, model, tmp_path):
+    first, second = (load(altered(model, tmp_path / str(k), shift=k)).to_artifact() for k in range(2))
+    registry = Registry(Location(spark, str(tmp_path / "r")))
     state = registry.state()
-    assert registry.advance(state, ["first"], [])
-    with monkeypatch.context() as patch:
-        patch.setattr(Location, "exists", lambda self: False)
-        assert not registry.advance(state, ["second"], [])
-    assert registry.state().models == ["first"] and [f.name for f in (tmp_path / "log/00000001").iterdir()] == [
-        "entry.json"
-    ]
+    assert registry.publish(state, first) and not registry.publish(state, second)
+    assert registry.state().models == [Registry.name_of(first)] == [f.name for f in (tmp_path / "r/models").iterdir()]
+
+
+def test_prune_keeps_the_current_model_its_rollback_and_the_memory_of_one(cli, spark, model, tmp_path):
+    registry, days = tmp_path / "r", [f"2025-02-{day}" for day in range(11, 18)]
+    assert "no published model" in cli("prune", "--registry", registry, "--keep", 1, status=2).err
+    for day in days:
+        jobs.publish(spark, None, str(altered(model, tmp_path / day, day)), str(registry), force=True)
+        if day in (days[1], days[-1]):
+            cli("rollback", "--registry", registry)
+    (registry / "models/mine").mkdir()
+    for keep, kept in [(9, days), (3, days[3:]), (0, days[4:])]:
+        cli("prune", "--registry", registry, "--keep", keep)
+        assert sorted(folder.name[:10] for folder in (registry / "models").iterdir()) == [*kept, "mine"]
+        assert times.show(load(registry).as_of) == days[5]
+    assert "rolled back" in cli("publish", "--model", tmp_path / days[6], "--registry", registry, status=3).err
+    cli("rollback", "--registry", registry)
+    assert times.show(load(registry).as_of) == days[4]
 
 
 def test_a_failing_write_leaves_the_current_model(spark, model, tmp_path, monkeypatch):
@@ -87,7 +100,7 @@ def test_a_failing_write_leaves_the_current_model(spark, model, tmp_path, monkey
     def full_disk(self, value):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(Location, "write_json", full_disk)
+    monkeypatch.setattr(Location, "put_json", full_disk)
     with pytest.raises(OSError):
         jobs.publish(spark, None, str(newer), str(tmp_path / "r"), force=True)
     assert times.show(load(tmp_path / "r").as_of) == "2025-02-15"

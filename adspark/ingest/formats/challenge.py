@@ -8,7 +8,7 @@ import re
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from adspark.engine import columns
+from adspark.engine import columns, writing
 from adspark.engine.columns import (
     CLICKED,
     DISPLAYED,
@@ -95,7 +95,7 @@ def write_predictions(ranked: DataFrame, scratch: Location, target: Location) ->
     cells = F.sort_array(F.collect_list(F.struct("position", F.concat_ws(":", "position", "score").alias("text"))))
     sets = ranked.groupBy(SET).agg(F.min(F.struct(PLACE, LINE)).alias("first"), cells.alias("cells"))
     lines = sets.orderBy("first").select(F.concat(SET, F.lit(";"), F.concat_ws(",", "cells.text")))
-    lines.write.text(scratch.uri, compression="gzip")
+    writing.lines(lines, scratch, "gzip")
     parts = [part for part in scratch.iterdir() if part.name.startswith("part-")]
     target.write_joined(sorted(parts, key=lambda part: int(part.name.split("-")[1])))
     scratch.delete()

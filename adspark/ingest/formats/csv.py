@@ -121,8 +121,9 @@ def delimited(
 ) -> DataFrame:
     """Every line as text columns, with no header."""
     schema = T.StructType([T.StructField(name, T.StringType()) for name in [*names, UNPARSED]])
-    frame = files.reader(found[0].spark).csv(
-        files.uris(found),
+    frame = files.load(
+        found,
+        "csv",
         schema,
         sep=layout.separator,
         encoding=text.java_name(encoding),

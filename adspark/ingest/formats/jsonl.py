@@ -49,18 +49,18 @@ def read(found: list[Location], table: Table, needed: Sequence[str]) -> list[Par
 
 
 def _read_lines(found: list[Location], encoding: str) -> DataFrame:
-    reader = files.reader(found[0].spark).options(**_OPTIONS)
-    if encoding != "utf-8":
-        reader = reader.options(encoding=text.java_name(encoding), lineSep="\n")
-    schema = _with_unparsed(reader.json(files.uris(found)).schema)
-    return reader.schema(schema).json(files.uris(found)).select(*map(col, schema.names), files.file_column())
+    options: dict[str, Any] = _OPTIONS | (
+        {} if encoding == "utf-8" else {"encoding": text.java_name(encoding), "lineSep": "\n"}
+    )
+    schema = _with_unparsed(files.load(found, "json", **options).schema)
+    return files.load(found, "json", schema, **options).select(*map(col, schema.names), files.file_column())
 
 
 def _read_objects(found: list[Location], encoding: str) -> DataFrame:
     spark = found[0].spark
     line = F.decode(F.col("value").cast("binary"), text.java_name(encoding)) if encoding != "utf-8" else F.col("value")
     pieces = F.explode(F.regexp_extract_all(line, F.lit(_ONE_OBJECT), F.lit(0))).alias("piece")
-    lines = files.reader(spark).text(files.uris(found)).select(files.file_column(), pieces)
+    lines = files.load(found, "text").select(files.file_column(), pieces)
     piece = F.col("piece")
     objects = F.coalesce(F.from_json(_as_list(piece), "array<string>"), F.array(piece))
     texts = lines.select(FILE, F.explode(objects).alias("value"))

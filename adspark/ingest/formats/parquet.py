@@ -16,6 +16,7 @@ from adspark.ingest import files
 from adspark.ingest.formats.part import Layout, Part
 
 Schema = tuple[tuple[str, pa.DataType], ...]
+_USUAL_FOOTER_BYTES = 2**14  # most are smaller, and then cost one request
 
 
 def read(found: list[Location], table: Table, needed: Sequence[str]) -> list[Part]:
@@ -23,10 +24,12 @@ def read(found: list[Location], table: Table, needed: Sequence[str]) -> list[Par
 
 
 def _schema(file: Location) -> Schema | None:
-    ending = file.read_bytes(max(file.size - 8, 0))
-    start = file.size - 8 - int.from_bytes(ending[:4], "little")
+    ending = file.read_bytes(max(file.size - _USUAL_FOOTER_BYTES, 0))
+    footer_bytes = 8 + int.from_bytes(ending[-8:-4], "little")
+    if ending.endswith(b"PAR1") and len(ending) < footer_bytes < file.size:
+        ending = file.read_bytes(file.size - footer_bytes)
     try:
-        footer = pq.read_metadata(io.BytesIO(file.read_bytes(start) if ending[4:] == b"PAR1" and start > 0 else b""))
+        footer = pq.read_metadata(io.BytesIO(ending))
     except (pa.ArrowException, OSError):
         raise InputError(f"{file} is not a whole Parquet file. Export it again, or set the right format.") from None
     schema = tuple((field.name, field.type) for field in footer.schema.to_arrow_schema())
@@ -34,7 +37,7 @@ def _schema(file: Location) -> Schema | None:
 
 
 def _part(group: list[Location], kinds: dict[str, pa.DataType]) -> Part:
-    frame = files.reader(group[0].spark).parquet(*files.uris(group))
+    frame = files.load(group, "parquet")
     selected = []
     for field in frame.schema:
         value, kind = col(field.name), kinds.get(field.name)

@@ -71,7 +71,7 @@ def scan(found: list[Location], encoding: str, tests: dict[str, Column], limit: 
     size = F.octet_length(line)
     is_long = (size > MAX_LINE_BYTES) & (F.lit(True) if limit is None else size > limit)
     met = F.when(is_long, "long").otherwise(F.concat_ws(" ", *(F.when(test, name) for name, test in tests.items())))
-    lines = files.reader(found[0].spark).text(files.uris(found)).select(met.alias("met"), files.file_column())
+    lines = files.load(found, "text").select(met.alias("met"), files.file_column())
     for names, file in columns.filter_here(lines, F.col("met") != "").distinct().collect():
         if names == "long":
             raise too_long(files.shown(file))

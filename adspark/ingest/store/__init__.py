@@ -24,7 +24,6 @@ from adspark.ingest.store.state import FORMAT_VERSION, JSON, KIND, LogState, Sta
 from adspark.ingest.store.stored_log import StoredLog
 
 _SECTIONS = ("clicks", "conversions", "refunds")
-_ENTRIES_KEPT = 5  # so that a job that has just found the newest entry can still read it
 # Keys that don't change what is stored of a file
 _NOT_OF_READING = {"path", "campaign", "duplicate_days", "value", "conversion_value", "window_days"}
 
@@ -44,9 +43,9 @@ class Store:
             self._ledger.begin()
 
     def state(self) -> tuple[int, State]:
-        if self._ledger.is_unused(*_SECTIONS):
+        number, entry = self._ledger.newest()
+        if not number and self._ledger.is_unused(*_SECTIONS):
             return 0, State()
-        number, entry = self._ledger.newest() if self.folder.is_dir() else (0, {})
         if entry.get("kind") != KIND:
             raise InputError(f"{self.folder} is not a store that adspark wrote. Give store.path a new folder.")
         if entry.get("format_version") != FORMAT_VERSION:
@@ -78,11 +77,16 @@ class Store:
             found = changes.find(stored.state, stamps, listing.was_passed_over, first_day)
             self.changes.setdefault(source.section, found)
 
-            for batch, days in changes.forget(stored.state, found.to_forget).items():
-                stored.rewrite(batch, days, number + 1)
-            if to_read := set(found.to_read):
-                unread = replace(listing, files=[file for file in listing.files if file.uri in to_read])
-                stored.add(source, unread, wanted, numbers, number + 1)
+            try:
+                for batch, days in changes.forget(stored.state, found.to_forget).items():
+                    stored.rewrite(batch, days, number + 1)
+                if to_read := set(found.to_read):
+                    unread = replace(listing, files=[file for file in listing.files if file.uri in to_read])
+                    stored.add(source, unread, wanted, numbers, number + 1)
+            except Exception:
+                if self._ledger.newest_number() == number:
+                    raise
+                continue  # another job has committed, and swept away what this one was writing
             written = stored.state.folders
             changes.expire(stored.state, kept_from)
             if replace(stored.state, kept_from=before.kept_from) == before:
@@ -90,5 +94,7 @@ class Store:
 
             stored.state.dropped = sorted((before.folders | written) - stored.state.folders)
             state.logs[source.section] = stored.state
-            if self._ledger.append(number + 1, JSON.dump_python(state, mode="json")):
-                self._ledger.forget_before(number + 1 - _ENTRIES_KEPT)
+            with self._ledger.turn_after(number) as turn:
+                if turn:
+                    self._ledger.write(number + 1, JSON.dump_python(state, mode="json"), turn)
+                    self._ledger.forget_old_entries()

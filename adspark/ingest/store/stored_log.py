@@ -11,6 +11,7 @@ from pyspark.sql import types as T
 
 from adspark import times
 from adspark.config.conversion import Log
+from adspark.engine import writing
 from adspark.engine.columns import FILE, PREFIX, own
 from adspark.engine.location import Location
 from adspark.ingest import dialect, events, files, inventory, names
@@ -44,8 +45,9 @@ class StoredLog:
             batch.dialect = dialect.of_log(rows.frame, section, source.section, numbers, self.state.dialect)
             typed = events.typed(rows.frame, section, source.section, batch.dialect)
             batch.schema = typed.schema.jsonValue()
-            batch.folders = self._write(typed, name)
+            batch.folders, written = self._write(typed, name)
             layouts, counts = rows.layouts, inventory.take(self._read(batch.schema, [*batch.folders.values()]), rows)
+            writing.require_all(written, sum(own.rows for own in counts.values()), self.folder)
             batch.layouts += dict.fromkeys(layouts.values())
         newest_file = max(file.status.modified for file in listing.files) * 1000 // times.DAY
         batch.last_day = min(max(batch.folders.keys() - {UNDATED}, default=newest_file), newest_file)
@@ -61,12 +63,14 @@ class StoredLog:
         frame = self._read(batch.schema, [batch.folders[day] for day in days])
         kept = {uri for uri, file in self.state.files.items() if file.batch == name}
         gone = [file for (file,) in frame.select(FILE).distinct().collect() if files.plain_uri(file) not in kept]
-        batch.folders |= self._write(frame.where(~F.col(FILE).isin(gone)), _new_name(number))
+        folders, written = self._write(frame.where(~F.col(FILE).isin(gone)), _new_name(number))
+        writing.require_all(written, self._read(batch.schema, [*folders.values()]).count(), self.folder)
+        batch.folders |= folders
 
     def sweep(self, number: int) -> None:
         """Deletes what entry `number`, the newest, doesn't name. A folder for a later entry may be in the making."""
         live = {folder.partition("/")[0] for folder in self.state.folders}
-        for entry in self.folder.iterdir() if self.folder.exists() else []:
+        for entry in self.folder.children():
             written_for = entry.name.partition("-")[0]
             if written_for.isdecimal() and int(written_for) <= number and entry.name not in live:
                 entry.delete()
@@ -88,7 +92,11 @@ class StoredLog:
         frames = [names.spelt(frame, str(self.folder), wanted.names) for frame in self._frames(listed, period)]
         frame = with_absent(names.united(frames), layouts, wanted.needed)
         counts = {uri: file.counts for uri, file in listed.items()}
-        return Events(frame, counts, self.state.dialect, tuple(own(frame)))
+        first, last = period.start // times.DAY, (period.end - 1) // times.DAY
+        is_whole = not listing.passed_over and all(
+            first <= day <= last for file in counts.values() for day in file.dated
+        )
+        return Events(frame, counts, self.state.dialect, tuple(own(frame)), is_whole=is_whole)
 
     def _frames(self, listed: dict[str, File], period: Period) -> list[DataFrame]:
         """One for each schema. A folder that also holds a file that was passed over is read without its rows."""
@@ -113,14 +121,15 @@ class StoredLog:
         frames = [self._read(schema, folders) for schema, folders in by_schema.values()]
         return [frame.where(~F.col(FILE).isin(unlisted)) if unlisted else frame for frame in frames]
 
-    def _write(self, frame: DataFrame, name: str) -> dict[int, str]:
+    def _write(self, frame: DataFrame, name: str) -> tuple[dict[int, str], int]:
+        """The folders by day, and the number of rows that went into them."""
         target = self.folder / name
         # As SQL, because Spark 3.5's DataFrame.hint takes no column.
         by_day = f"select /*+ rebalance({_DAY}) */ * from {{events}}"
         events = frame.sparkSession.sql(by_day, events=frame.withColumn(_DAY, inventory.day()))
-        events.write.partitionBy(_DAY).parquet(target.uri)
-        written = (entry.name for entry in target.iterdir() if entry.name.startswith(f"{_DAY}="))
-        return {int(folder.partition("=")[2]): f"{name}/{folder}" for folder in written}
+        written = writing.counted(events, lambda writer: writer.partitionBy(_DAY).parquet(target.uri))
+        folders = (entry.name for entry in target.children(f"{_DAY}=*"))
+        return {int(folder.partition("=")[2]): f"{name}/{folder}" for folder in folders}, written
 
     def _read(self, schema: dict, folders: list[str]) -> DataFrame:
         spark, columns = self.folder.spark, T.StructType.fromJson(schema)
