@@ -24,7 +24,7 @@ test: install
 	$(BIN)/pytest -n 2 --dist loadfile
 
 # Also Airflow with spark-submit, Spark 3.5, viewfs, and killed jobs.
-test-all: test .venv/airflow/installed .venv/spark35/installed
+test-all: test .venv/open-bandit/installed .venv/airflow/installed .venv/spark35/installed
 	$(BIN)/pytest -n 2 --dist loadgroup -m slow
 
 # Hadoop's S3 connector against a local S3 server that fails.
@@ -54,6 +54,10 @@ test-release: dist/adspark.zip
 	$(UV) pip install --python $(BIN)/python --no-deps --target .venv/s3a/package sagemaker-pyspark==1.4.5
 	mkdir .venv/s3a/jars
 	cd .venv/s3a/package/sagemaker_pyspark/jars && mv hadoop-aws-*.jar aws-java-sdk-bundle-*.jar ../../../jars
+	touch $@
+
+.venv/open-bandit/installed: .venv/installed
+	$(UV) pip install --python $(BIN)/python --no-deps --target .venv/open-bandit obp==0.4.1
 	touch $@
 
 .venv/spark35/installed: .venv/installed

@@ -32,8 +32,10 @@ from adspark.ingest.hashing import with_buckets
 from adspark.ingest.source import Source, Wanted
 from adspark.placement.jobs import rank as rank_job
 from adspark.placement.logs import Log
+from adspark.placement.pricing import Pricing
 from adspark.serving import ConversionModel, PlacementModel, from_artifact
 from adspark.serving.artifact import Artifact
+from adspark.serving.bids import Cpa
 from adspark.serving.features import Features
 
 __all__ = ["attribute", "config", "evaluate", "load", "predict", "rank", "save", "train"]
@@ -102,12 +104,17 @@ def predict(clicks: DataFrame, model: ConversionModel) -> DataFrame:
         return session.moved(models.predictions(models.with_advertiser(hashed, model), model), clicks.sparkSession)
 
 
-def rank(candidates: DataFrame, model: PlacementModel) -> DataFrame:
-    """A table of candidates with `score`, `probability`, `p_click` and `p_click_sampled`."""
+def rank(
+    candidates: DataFrame, model: PlacementModel, conversions: ConversionModel | None = None, cpa: Cpa = None
+) -> DataFrame:
+    """A table of candidates with `score`, `probability`, `p_click` and `p_click_sampled`. With a conversion model they
+    are ranked by money, and have `click_value` and `ecpm` too."""
+    pricing = Pricing.of(conversions, cpa)
     with _in_our_session(candidates) as frame:
-        log = Log.of_frame(frame, base.build(placement.Input, model.input), model.encoding)
-        with log.checked(log.scored(model)) as checked:
-            return session.moved(rank_job.shown(rank_job.with_choices(checked.rows, model)), candidates.sparkSession)
+        source = base.build(placement.Input, model.input)
+        log = Log.of_frame(frame, source, model.encoding, pricing)
+        with rank_job.ranked(log, model, pricing) as (rows, _):
+            return session.moved(rank_job.shown(rows), candidates.sparkSession)
 
 
 def save(model: ConversionModel | PlacementModel, uri: str) -> None:

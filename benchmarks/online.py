@@ -9,11 +9,10 @@ from pyspark.sql import functions as F
 
 from adspark.conversion.methods.fitter import select
 from adspark.engine import session
-from adspark.engine.blocks import cache_blocks
 from adspark.engine.columns import BUCKETS, CLICKED, SET, WEIGHT
 from adspark.engine.scoring import generate
 from adspark.maths import ftrl
-from adspark.placement.jobs import train
+from adspark.placement import shards
 from adspark.simulate.placement_world import TOKENS, World
 from benchmarks import peers
 from benchmarks.harness import DATA, measure, show
@@ -64,7 +63,7 @@ def passes(copies: int) -> dict[str, Any]:
     handler.emit = lambda record: ends.append(record.created)  # a record for each pass
     ftrl.log.addHandler(handler)
     ftrl.log.setLevel(logging.INFO)
-    with cache_blocks(train._sharded(rows.withColumns(columns), RECIPE), train._blocks) as blocks:
+    with shards.blocks_of(rows.withColumns(columns), RECIPE) as blocks:
         _, losses = ftrl.train(
             blocks, RECIPE._replace(passes=5 if copies == 1 else 3), ftrl.State.empty(RECIPE.members)
         )

@@ -1,17 +1,16 @@
 """What the ensemble and the post-processing add, what sharding costs, and whether the intervals cover. Simulated."""
 
-from typing import Any
+import itertools
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from pyspark.sql import functions as F
 
-from adspark.engine import session
-from adspark.engine.columns import CLICKED, INVERSE_PROPENSITY, WEIGHT
-from adspark.maths import policy
+from adspark.maths import off_policy, policy
+from adspark.maths.dataset import LocalDataset
 from adspark.maths.linear import sigmoid
-from adspark.placement import off_policy
-from adspark.simulate.placement_world import KEPT_NON_CLICKS, World, true_value
+from adspark.simulate import ad_world
+from adspark.simulate.placement_world import World, true_value
 from benchmarks import lab
 from benchmarks.harness import show
 
@@ -51,34 +50,31 @@ def studies() -> None:
     )
     members = [true_value(test, chances(column[:, None], starts)) for column in margins.T]
     show("one member", {"mean": np.mean(members), "worst": min(members), "best": max(members)})
-    show(
-        "99% intervals covering, in 200 logs of 10,000 sets",
-        coverage(linear, offset, true_value(test, policies["scale and bonus"])),
-    )
 
 
-def coverage(linear: Any, offset: float, truth: float, runs: int = 200) -> dict[str, float]:
-    """The evaluation job's own estimators, on logs of one world that differ in their random draws."""
-    spark, covered = session.start(), []
-    for run in range(runs):
-        rows = lab.candidates(World(sets=10_000, first_set=10**8 + 10_000 * run))
-        margins, starts = lab.margins(linear, rows["buckets"]), np.flatnonzero(rows["position"] == 0)
-        chance, p = chances(margins, starts), sigmoid(policy.log_odds(margins) + offset + np.log(KEPT_NON_CLICKS))
-        weight = np.where(rows["clicked"][starts], 1, 1 / KEPT_NON_CLICKS)
-        sets = {
-            CLICKED: rows["clicked"][starts],
-            WEIGHT: weight,
-            INVERSE_PROPENSITY: weight / rows["propensity"][starts],
-        }
-        sets |= {"chance": chance[starts], "p": p[starts], "direct": np.add.reduceat(chance * p, starts)}
-        own = {"own": off_policy.Policy(F.col("chance"), F.col("direct"))}
-        found = off_policy.measure(spark.createDataFrame(pd.DataFrame(sets)), own, F.col("p"), 100, as_graded=True)[
-            "own"
-        ]
-        covered.append(
-            {
-                key: abs(found[key] - truth) <= found[f"{key}_ci99"]
-                for key in ("ips", "snips", "clipped_ips", "doubly_robust")
-            }
-        )
-    return pd.DataFrame(covered).mean().to_dict()
+def coverage() -> None:
+    """How often the 99% intervals hold the truth, in 1,000 logs that each hold about 20 clicks."""
+    world, random = ad_world.World(), np.random.default_rng(0)
+    rows, starts = world.candidates(0), np.arange(ad_world.CONTEXTS) * world.ads
+    uniform, whim = np.full(len(rows["ad"]), 1 / world.ads), random.normal(size=len(rows["ad"]))
+    loggers = {
+        "uniform": uniform,
+        "softmax": policy.softmax(1.5 * whim, starts),
+        "95% greedy": 0.95 * policy.softmax(1e6 * whim, starts) + 0.05 * uniform,
+    }
+    judged = {"the best ads": 0.95 * policy.softmax(1e9 * rows["p_true"], starts) + 0.05 * uniform, "uniform": uniform}
+    for (logger, logged), (name, chances) in itertools.product(loggers.items(), judged.items()):
+        truth, size = world.click_rate(0, chances), round(20 / world.click_rate(0, logged))
+        found = []
+        for seed in range(1000):
+            log = replace(world, impressions_per_day=size).drawn(0, logged, np.random.default_rng(seed))
+            sets = {"clicked": log["clicked"], "weight": np.ones(size), "inverse_propensity": 1 / log["propensity"]}
+            sets |= {"own_chance": chances[log["row"]]} | dict.fromkeys(("p_click", "own_direct"), np.full(size, 0.015))
+            own = off_policy.measure(LocalDataset([sets]), ["own"], 100)["own"]
+            terms = log["clicked"] * sets["own_chance"] / log["propensity"]
+            found.append(
+                {key: own[f"{key}_low"] <= truth <= own[f"{key}_high"] for key in off_policy.ESTIMATES[:4]}
+                | {"a normal interval": abs(terms.mean() - truth) <= 2.58 * terms.std() / np.sqrt(size)}
+                | {"IPS's upper end / truth": own["ips_high"] / truth}
+            )
+        show(f"logged by {logger}, judging {name}", pd.DataFrame(found).mean().to_dict())

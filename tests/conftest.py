@@ -50,6 +50,12 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
+def open_bandit():
+    """ZOZO's Open Bandit sample, which `make test-all` takes from its publishers' package."""
+    return Path(__file__).parents[1] / ".venv/open-bandit/obp/dataset/obd/bts/all"
+
+
+@pytest.fixture(scope="session")
 def logs(spark, tmp_path_factory):
     """A small simulated world: 50 days of clicks from 2025-01-01, with its config.toml."""
     from adspark.simulate import conversion_world, conversions

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from adspark.cli.common import ModelPath, Out, app, number, print_table, time_option
+from adspark.errors import InputError
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -16,9 +17,10 @@ app.add_typer(commands, name="placement", rich_help_panel="Ad placement")
 
 Input = Annotated[
     str | None,
-    typer.Option("--input", metavar="PATH", help="Challenge text, or a table of candidates. Default: the config's."),
+    typer.Option("--input", metavar="PATH", help="Challenge text, or a table. Default: the config's."),
 ]
 OptionalConfig = Annotated[str | None, typer.Option("--config", metavar="FILE", help="A placement config.")]
+OptionalAsOf = Annotated[int | None, time_option("--as-of", "The cut-off, for a log with times.")]
 
 
 def _begin(path: str | None) -> tuple["SparkSession", "Config | None"]:
@@ -37,25 +39,40 @@ def train(
     resume: Annotated[
         str | None, typer.Option("--resume", "--warm-start", metavar="MODEL", help="Go on from this model.")
     ] = None,
-    as_of: Annotated[int | None, time_option("--as-of", "A date for `publish` to order models by.")] = None,
+    registry: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="For a nightly run: go on from the night before, if the log has times."),
+    ] = None,
+    as_of: OptionalAsOf = None,
 ) -> None:
     """Fit an FTRL ensemble to the displayed candidates."""
+    from adspark.engine.location import Location
     from adspark.placement import logs as log
     from adspark.placement.jobs import train
+    from adspark.release.registry import Registry
+    from adspark.serving.placement import PlacementModel
 
     spark, settings = _begin(config)
-    model = train.run(spark, settings, path, out, log.read_model(spark, resume) if resume else None, as_of)
+    start = log.read_model(spark, resume) if resume else None
+    if registry:
+        if resume or as_of is None:
+            raise InputError("--registry needs --as-of, and takes the place of --resume.")
+        earlier = Registry(Location(spark, registry)).latest_before(as_of, PlacementModel.KIND)
+        start = train.to_go_on_from(PlacementModel.from_artifact(earlier) if earlier else None, settings)
+    model = train.run(spark, settings, path, out, start, as_of)
     print(f"Saved to {out}: {model.fit.sets:,} sets, {len(model.ensemble.buckets):,} features with a weight.")
 
 
 @commands.command()
-def tune(model: ModelPath, out: Out, path: Input = None, config: OptionalConfig = None) -> None:
+def tune(
+    model: ModelPath, out: Out, path: Input = None, config: OptionalConfig = None, as_of: OptionalAsOf = None
+) -> None:
     """Choose the policy's scale, shift and bonus on sets that the model has not seen."""
     from adspark.placement import logs as log
     from adspark.placement.jobs import tune
 
     spark, settings = _begin(config)
-    tuned = tune.run(spark, settings, path, log.read_model(spark, model), out)
+    tuned = tune.run(spark, settings, path, log.read_model(spark, model), out, as_of)
     tuning = tuned.tuning
     assert tuning is not None
     rows = [
@@ -74,13 +91,24 @@ def tune(model: ModelPath, out: Out, path: Input = None, config: OptionalConfig 
 
 
 @commands.command()
-def rank(model: ModelPath, out: Out, path: Input = None, config: OptionalConfig = None) -> None:
+def rank(
+    model: ModelPath,
+    out: Out,
+    path: Input = None,
+    config: OptionalConfig = None,
+    conversion_model: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Rank by money, with this model.")
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, metavar="N", help="With a catalogue: the items kept for each row.")] = 10,
+) -> None:
     """Give each candidate its score, its chance of being chosen, and a click probability to bid on."""
+    from adspark.conversion import models
     from adspark.placement import logs as log
     from adspark.placement.jobs import rank
 
     spark, settings = _begin(config)
-    summary = rank.run(spark, settings, path, log.read_model(spark, model), out)
+    conversions = models.read(spark, conversion_model) if conversion_model else None
+    summary = rank.run(spark, settings, path, log.read_model(spark, model), out, conversions, top)
     print(f"Ranked {summary['candidates']:,} candidates in {summary['sets']:,} sets: {out}/scores")
 
 
@@ -92,6 +120,7 @@ def evaluate(
     predictions: Annotated[str | None, typer.Option(metavar="FILE", help="The challenge's prediction file.")] = None,
     config: OptionalConfig = None,
     all_sets: Annotated[bool, typer.Option("--all-sets", help="Include sets that the model was trained on.")] = False,
+    as_of: OptionalAsOf = None,
 ) -> None:
     """Estimate a policy's click rate from the log, beside the logging and the uniform policy."""
     from adspark.placement import logs as log
@@ -99,7 +128,7 @@ def evaluate(
 
     spark, settings = _begin(config)
     loaded = log.read_model(spark, model) if model else None
-    print_policies(evaluate.run(spark, settings, path, out, loaded, predictions, all_sets))
+    print_policies(evaluate.run(spark, settings, path, out, loaded, predictions, all_sets, as_of=as_of))
     print(f"Report: {out}/report.html")
 
 
@@ -107,11 +136,16 @@ def print_policies(measured: dict[str, Any]) -> None:
     rows = [
         [
             name,
-            *(f"{number(cell[key], '.5f')} ± {number(cell[f'{key}_ci99'], '.5f')}" for key in ("ips", "snips")),
+            *(_with_interval(cell, key) for key in ("ips", "snips")),
             number(cell["mean_weight"], ".3f"),
             f"{cell['effective_sample_size']:,.0f}",
         ]
         for name, cell in measured["policies"].items()
     ]
-    print_table(["", "IPS (99%)", "SNIPS (99%)", "mean weight", "effective sets"], rows)
-    print("", *measured["verdict"], sep="\n")
+    print(*measured["verdict"], "", sep="\n")
+    print_table(["", "IPS (99% interval)", "SNIPS (99% interval)", "mean weight", "effective sets"], rows)
+
+
+def _with_interval(cell: dict[str, Any], key: str) -> str:
+    value, low, high = (number(cell[f"{key}{end}"], ".5f") for end in ("", "_low", "_high"))
+    return value if cell[key] is None else f"{value} ({low} to {high})"

@@ -35,6 +35,10 @@ def demo(
 def init(
     clicks: Annotated[str | None, typer.Option(metavar="PATH", help="The click log: a file, folder or glob.")] = None,
     conversions: Annotated[str | None, typer.Option(metavar="PATH", help="Leave out if one log has both.")] = None,
+    impressions: Annotated[
+        str | None, typer.Option(metavar="PATH", help="For placement: a row for each impression.")
+    ] = None,
+    catalogue: Annotated[str | None, typer.Option(metavar="PATH", help="The items that the impressions show.")] = None,
     file_format: Annotated[
         str | None, typer.Option("--format", metavar="NAME", help="Such as csv or criteo. Default: by file name.")
     ] = None,
@@ -46,10 +50,13 @@ def init(
     """Print a commented config, drafted from the logs' values and tried on them."""
     from adspark.conversion.jobs import init
     from adspark.engine import session
+    from adspark.ingest.draft import toml
+    from adspark.placement.jobs import init as init_placement
 
-    spark, paths = session.for_job(), {"clicks": clicks, "conversions": conversions}
-    stated = init.stated_keys(spark, paths, {"format": file_format, "encoding": encoding}, settings or [])
-    print(init.run(spark, stated), end="")
+    paths = {"clicks": clicks, "conversions": conversions, "input": impressions, "catalogue": catalogue}
+    spark = session.for_job()
+    stated = toml.stated_keys(spark, paths, {"format": file_format, "encoding": encoding}, settings or [])
+    print((init_placement if {"input", "catalogue"} & set(stated) else init).run(spark, stated), end="")
 
 
 @simulate.command("conversions")
@@ -99,3 +106,18 @@ def simulate_placements(
 
     summary = placements.run(session.for_job(), placement_world.World(seed, sets, first_set), out, table)
     print(f"Wrote {sets:,} sets to {out}/log. The logging policy's true click rate is {summary['logging_value']:.5f}.")
+
+
+@simulate.command("impressions")
+def simulate_impressions(
+    out: Out,
+    seed: Seed = 0,
+    days: Annotated[int, typer.Option(min=1, max=1000, help="Days of impressions, from 2025-01-01.")] = 7,
+    impressions_per_day: Annotated[int, typer.Option(min=100, max=10**7)] = 20_000,
+) -> None:
+    """Impressions of ads that come and go, chosen at random, with their catalogue."""
+    from adspark.engine import session
+    from adspark.simulate import ad_world, placements
+
+    placements.of_impressions(session.for_job(), ad_world.World(seed, impressions_per_day), days, out)
+    print(f"Wrote {days * impressions_per_day:,} impressions. Config: {out}/config.toml")

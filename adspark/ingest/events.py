@@ -65,6 +65,11 @@ def typed(rows: DataFrame, log: Log, side: str, dialect: Dialect) -> DataFrame:
     return frame.drop(ZONE)
 
 
+def with_time(rows: DataFrame, log: Log, side: str, dialect: Dialect) -> DataFrame:
+    """Adds TIME alone, which is null where it can't be read."""
+    return _Clock(log, side, dialect).read(rows, log.time, TIME).drop(ZONE)
+
+
 def _with_conversion_time(frame: DataFrame, name: str, clock: "_Clock") -> tuple[DataFrame, list[tuple[Column, str]]]:
     is_none = values.is_blank(frame, name) | columns.col(name).cast("string").rlike(_NO_CONVERSION)
     frame = clock.read(frame.withColumn(HAS_CONVERSION, ~is_none), name, CONVERSION_TIME, is_conversion=True)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
-from pyspark.sql import Column, DataFrame, DataFrameReader, SparkSession
+from pyspark.sql import Column, DataFrame, DataFrameReader
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
@@ -18,10 +18,12 @@ T = TypeVar("T")
 _THREADS = 12  # below the 15 connections that the S3 connector allows at least
 
 
-def reader(spark: SparkSession) -> DataFrameReader:
-    """It takes paths as they are. Hadoop's globs and its local checksum files both fail on a colon in a name."""
+def reader(place: Location) -> DataFrameReader:
+    """It takes paths as they are. Hadoop's globs and its local checksum files both fail on a colon in a name.
+
+    The raw file system is only for local files: a connector would inherit it, and fail on its own scratch files."""
     options = {"fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem", "fs.file.impl.disable.cache": "true"}
-    return spark.read.options(__globPaths__="false", **options)
+    return place.spark.read.options(__globPaths__="false", **options if place.is_local else {})
 
 
 def load(found: list[Location], kind: str, schema: StructType | None = None, **options: Any) -> DataFrame:
@@ -29,7 +31,7 @@ def load(found: list[Location], kind: str, schema: StructType | None = None, **o
     folders stand in for their files, unless those have changed since they were listed."""
 
     def of(entries: list[Location]) -> DataFrame:
-        return reader(found[0].spark).load(uris(entries), kind, schema, recursiveFileLookup=True, **options)
+        return reader(found[0]).load(uris(entries), kind, schema, recursiveFileLookup=True, **options)
 
     if not found[0].is_local:
         frame = of(_as_folders(found))

@@ -14,7 +14,7 @@ import itertools
 import logging
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +36,7 @@ _LOGIT_BINS = np.linspace(-20, 20, 4001)
 class Settings(NamedTuple):
     alpha: float
     beta: float
-    l1: float
+    l1: float | tuple[float, ...]  # or one for each member
     l2: float
     members: int
     passes: int
@@ -54,6 +54,12 @@ class State(NamedTuple):
     def empty(cls, members: int) -> "State":
         return cls(np.zeros(0, np.int32), np.zeros((members, 1, 2)), 0)
 
+    def with_bias(self, bias: float, settings: Settings) -> "State":
+        """For a state that has learned nothing."""
+        sums = self.sums.copy()
+        sums[:, -1, 0] = -bias * settings.beta / settings.alpha
+        return self._replace(sums=sums)
+
     def covering(self, buckets: A) -> "State":
         united = np.union1d(self.buckets, buckets).astype(np.int32)
         sums = np.zeros((len(self.sums), len(united) + 1, 2))
@@ -62,7 +68,8 @@ class State(NamedTuple):
 
     def linear(self, settings: Settings) -> Linear:
         z, rate = self.sums[..., 0].T, (settings.beta + np.sqrt(self.sums[..., 1].T)) / settings.alpha
-        weights = (np.clip(z[:-1], -settings.l1, settings.l1) - z[:-1]) / (rate[:-1] + settings.l2)
+        l1 = np.asarray(settings.l1)
+        weights = (np.clip(z[:-1], -l1, l1) - z[:-1]) / (rate[:-1] + settings.l2)
         used = weights.any(axis=1)
         return Linear(self.buckets[used], weights[used].astype(np.float32), -z[-1] / rate[-1], np.zeros(0))
 
@@ -120,10 +127,10 @@ def order(rows: int, seed: int, member: int, pass_number: int, part: int, parts:
 def one_round(blocks: Iterable[Block], shared: tuple[A, Settings, int, int]) -> tuple[A, A]:
     """The summed changes of this partition's shards, and its loss and weight. Each shard starts from the same sums."""
     sums, settings, pass_number, part = shared
-    constants = np.array([*settings[:4], settings.shards], float)
     shards = [list(group) for _, group in itertools.groupby(blocks, lambda block: block["shard"][0])]
     change, totals = np.zeros(sums.shape), np.zeros(2)
-    for member in range(settings.members):
+    for member, l1 in enumerate(np.broadcast_to(settings.l1, settings.members)):
+        constants = np.array([settings.alpha, settings.beta, l1, settings.l2, settings.shards], float)
         start = np.column_stack([sums[member, :, 0], np.sqrt(sums[member, :, 1])])
         work = start.copy()
         for shard in shards:
@@ -137,24 +144,39 @@ def one_round(blocks: Iterable[Block], shared: tuple[A, Settings, int, int]) -> 
 
 def train(examples: Dataset, settings: Settings, state: State) -> tuple[State, list[float]]:
     """The state after `settings.passes` more passes, and each pass's progressive log loss."""
-    state = state.covering(examples.aggregate(_distinct, merge_sparse)[0])
+    losses, reached = [], state
+    for reached, loss in each_pass(examples, settings, state):  # noqa: B007
+        losses.append(loss)
+        is_last = len(losses) == settings.passes
+        log.info(
+            "  pass %d of %d: progressive loss %.5f",
+            len(losses),
+            settings.passes,
+            loss,
+            extra={"transient": not is_last},
+        )
+    return reached, losses
+
+
+def each_pass(examples: Dataset, settings: Settings, state: State) -> Generator[tuple[State, float], None, None]:
+    state = state.covering(occurrences(examples)[0])
     examples.require_room(state.sums.nbytes, copies=6)
     if settings.shards == 1:
         settings = settings._replace(rounds=1)  # there is nothing to average
-    sums, losses = state.sums, []
+    sums = state.sums
     with examples.map(_renumber, Positions(state.buckets)).pinned() as blocks:
-        for number in range(settings.passes):
+        for number in range(state.passes, state.passes + settings.passes):
             totals = np.zeros(2)
             for part in range(settings.rounds):
-                shared = sums, settings, state.passes + number, part
+                shared = sums, settings, number, part
                 change, seen = blocks.aggregate(one_round, lambda a, b: (a[0] + b[0], a[1] + b[1]), shared, sums.nbytes)
                 sums, totals = sums + change / settings.shards, totals + seen
-            losses.append(float(totals[0] / totals[1]))
-            message = "  pass %d of %d: progressive loss %.5f"
-            log.info(
-                message, number + 1, settings.passes, losses[-1], extra={"transient": number + 1 < settings.passes}
-            )
-    return State(state.buckets, sums, state.passes + settings.passes), losses
+            yield State(state.buckets, sums, number + 1), float(totals[0] / totals[1])
+
+
+def occurrences(examples: Dataset) -> tuple[A, A]:
+    """The buckets that occur, and how often."""
+    return examples.aggregate(_distinct, merge_sparse)
 
 
 def _distinct(blocks: Iterable[Block], _: None) -> tuple[A, A]:

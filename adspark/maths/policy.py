@@ -1,8 +1,11 @@
-"""Grigorev's policy, for many sets at once. `starts` holds the index of each set's first candidate."""
+"""Grigorev's policy, and exploration around it, for many sets at once. `starts` has each set's first index."""
 
 import numpy as np
 
 from adspark.maths.linear import sigmoid
+
+_EVEN = 0.2  # of the exploration
+_TINY = 1e-300
 
 
 def preferences(margins: np.ndarray, shift: float) -> np.ndarray:
@@ -13,6 +16,28 @@ def preferences(margins: np.ndarray, shift: float) -> np.ndarray:
 def scores(preference: np.ndarray, starts: np.ndarray, scale: float, bonus: float) -> np.ndarray:
     """Every tied best gets the bonus. The displayed candidate comes first, so "the first best" would leak it."""
     return scale * preference + bonus * (preference == for_each(np.maximum, preference, starts))
+
+
+def exploring(
+    greedy: np.ndarray, merit: np.ndarray, variance: np.ndarray, starts: np.ndarray, share: float
+) -> np.ndarray:
+    """The `greedy` chances, with a share of each set's taken for the candidates whose merit is not the highest.
+
+    `variance` is of the logarithm of the merit. Most of the share goes by how far a candidate may be expected to turn
+    out above the best, which is far for one that is little known. The rest is spread evenly, so that any later policy
+    can be judged.
+    """
+    best = for_each(np.maximum, merit, starts)
+    is_other = merit < best
+    gap = np.log(np.maximum(best, _TINY)) - np.log(np.maximum(merit, _TINY))
+    deviation = np.sqrt(np.maximum(variance, _TINY))
+    # The mean of max(0, logistic noise − gap), which is a softplus
+    scale = deviation * np.sqrt(3) / np.pi
+    promise = is_other * (scale * np.logaddexp(0, -gap / scale) + _TINY)
+    others = for_each(np.add, 1.0 * is_other, starts)
+    explored = _EVEN * is_other / np.maximum(others, 1)
+    explored += (1 - _EVEN) * promise / np.maximum(for_each(np.add, promise, starts), _TINY)
+    return np.where(others > 0, (1 - share) * greedy + share * explored, greedy)
 
 
 def softmax(score: np.ndarray, starts: np.ndarray) -> np.ndarray:

@@ -14,11 +14,12 @@ from adspark.engine.columns import BUCKETS, FILE, LINE, PLACE, PREFIX, SET, TOKE
 from adspark.engine.scoring import map_arrow, to_block
 from adspark.maths import tokens
 from adspark.maths.dataset import Block
+from adspark.serving.encoding import MAX_TOKENS, Encoding
 from adspark.serving.features import SEED
-from adspark.serving.placement import MAX_TOKENS, Encoding
 
 _WANTED, _STATE = f"{PREFIX}wanted", f"{PREFIX}state"
 Scorer = Callable[[np.ndarray, np.ndarray, Any], Block]  # buckets, offsets, shared
+Work = Callable[[Block, np.ndarray], Block]  # whole sets, and the index at which each starts
 
 
 def hashed(
@@ -70,15 +71,19 @@ def hashed(
 def over_sets(
     frame: DataFrame,
     inputs: Sequence[str],
-    work: Callable[[Block, np.ndarray], Block],
+    work: Work,
     outputs: Sequence[str],
     keep: str | None = None,
+    is_grouped: bool = False,
 ) -> DataFrame:
     """Adds the float columns that `work(inputs of whole sets, each set's first index)` gives for every candidate.
 
-    Sets are in the order of the input if it has one. `keep` names a boolean column that selects the rows returned.
+    Sets are in the order of the input if it has one. `keep` names a column, or an output, that selects the rows
+    returned. `is_grouped` promises that each set's rows follow one another already.
     """
-    order = [name for name in (PLACE, LINE) if name in frame.columns]
+    if not is_grouped:
+        order = [name for name in (PLACE, LINE) if name in frame.columns]
+        frame = frame.repartition(SET).sortWithinPartitions(F.xxhash64(SET), SET, *order)
     names = [*frame.columns, *outputs]
 
     def starts_of(batch: Any) -> np.ndarray:
@@ -93,7 +98,7 @@ def over_sets(
         for batch in regroup(batches, lambda held: starts_of(held)[-1:].tolist()):
             results = work(to_block(batch, inputs), starts_of(batch))
             batch = pa.record_batch([*batch.columns, *(np.asarray(results[name], float) for name in outputs)], names)
-            yield batch.filter(batch[keep]) if keep else batch
+            yield batch.filter(batch[keep].cast("bool")) if keep else batch
 
     schema = T.StructType([*frame.schema, *(T.StructField(name, T.DoubleType()) for name in outputs)])
-    return map_arrow(frame.repartition(SET).sortWithinPartitions(F.xxhash64(SET), SET, *order), apply, schema)
+    return map_arrow(frame, apply, schema)

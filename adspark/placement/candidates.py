@@ -1,61 +1,104 @@
 """A table of candidates with typed working columns, and what makes a set of them sound."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from adspark.config.conversion import Log as ClockSection
 from adspark.config.placement import Input
 from adspark.engine import columns
-from adspark.engine.columns import CLICKED, CONTENT, DISPLAYED, INVERSE_PROPENSITY, PROBLEM, SET, TOKENS, WEIGHT, col
+from adspark.engine.columns import (
+    CLICKED,
+    CONTENT,
+    DISPLAYED,
+    INVERSE_PROPENSITY,
+    PROBLEM,
+    SET,
+    TIME,
+    TOKENS,
+    WEIGHT,
+    col,
+)
 from adspark.errors import InputError
-from adspark.ingest import dialect, identifiers, values
+from adspark.ingest import dialect, events, identifiers, values
 from adspark.ingest.dialect import Dialect
 from adspark.ingest.hashing import with_buckets
-from adspark.serving.placement import Encoding
+from adspark.serving.encoding import Encoding
 
 MAX_CANDIDATES = 100_000
-_YES = ("1", "true", "t", "yes", "y", "wahr", "vrai")
+YES = ("1", "true", "t", "yes", "y", "wahr", "vrai")
 _NO = ("0", "false", "f", "no", "n", "falsch", "faux")
+TRUTHS = (*YES, *_NO)
 
 
-def from_table(raw: DataFrame, source: Input, encoding: Encoding, labelled: bool) -> tuple[DataFrame, Encoding]:
+def from_table(
+    raw: DataFrame, source: Input, encoding: Encoding, labelled: bool, numeric: Sequence[str]
+) -> tuple[DataFrame, Encoding]:
     """The typed rows, and the encoding with the decimal mark that they turned out to have."""
     weight_name = source.weight or ("weight" if "weight" in raw.columns else None)
-    numbers = [*encoding.columns.numeric, *filter(None, [source.propensity, weight_name] if labelled else [])]
+    numbers = [*numeric, *filter(None, [source.propensity, weight_name] if labelled else [])]
     stated, earlier = Dialect(decimal=source.decimal), Dialect(decimal=encoding.columns.decimal)
     decimal = dialect.detect(raw, "input", [], numbers, stated, earlier).decimal
     keys = [source.set, source.displayed, source.clicked, source.propensity, weight_name]
     raw = values.without_missing(raw, [name for name in keys if name and name in raw.columns], source.missing)
     encoding = replace(encoding, columns=replace(encoding.columns, decimal=decimal))
-    return _typed(raw, source, encoding, weight_name, labelled), encoding
-
-
-def _typed(raw: DataFrame, source: Input, encoding: Encoding, weight_name: str | None, labelled: bool) -> DataFrame:
-    """Only a displayed row needs a click, a propensity and a weight."""
-    decimal = encoding.columns.decimal
-    frame = with_buckets(raw, encoding.columns, decimal)
-    frame = frame.withColumns({SET: identifiers.text(raw, source.set), TOKENS: _tokens(raw, encoding.tokens)})
-    problems = [
-        (F.col(SET).isNull(), f"'{source.set}' is empty"),
-        (
-            identifiers.has_lost_digits(raw, source.set),
-            f"'{source.set}' has lost digits to rounding (export it as text)",
-        ),
-    ]
+    frame = with_features(raw, encoding)
+    if source.has_set_ids:
+        frame = _with_set(frame, source.set)
     if not labelled:
         nothing = dict.fromkeys((INVERSE_PROPENSITY, WEIGHT), F.lit(None).cast("double"))
-        return columns.flag(frame, problems).withColumns({DISPLAYED: F.lit(False), CLICKED: F.lit(False)} | nothing)
-    displayed, clicked = _truth(raw, source.displayed), _truth(raw, source.clicked)
-    propensity = values.number(raw, source.propensity, decimal)
-    weight = values.number(raw, weight_name, decimal) if weight_name else F.lit(1.0)
+        return frame.withColumns({DISPLAYED: F.lit(False), CLICKED: F.lit(False)} | nothing), encoding
+    return _with_outcome(frame, source, weight_name, decimal), encoding
+
+
+def with_features(rows: DataFrame, encoding: Encoding) -> DataFrame:
+    hashed = with_buckets(rows, encoding.columns, encoding.columns.decimal)
+    return hashed.withColumn(TOKENS, _tokens(rows, encoding.tokens))
+
+
+def with_time(rows: DataFrame, source: Input) -> DataFrame:
+    """Adds TIME, read as a click's is. A row that has none is flagged only once its set is known to have none."""
+    assert source.time is not None
+    clock = ClockSection(time=source.time, time_format=source.time_format, time_zone=source.time_zone)
+    found = dialect.detect(rows, "input", [source.time], [], Dialect(source.time_format))
+    return events.with_time(values.without_missing(rows, [source.time], source.missing), clock, "input", found)
+
+
+def with_time_of_set(rows: DataFrame, source: Input) -> DataFrame:
+    """A table of candidates may have the time on the displayed row alone."""
+    if not source.item:
+        of_displayed, of_set = F.max(F.when(F.col(DISPLAYED), F.col(TIME))), Window.partitionBy(SET)
+        rows = rows.withColumn(TIME, F.coalesce(of_displayed.over(of_set), F.max(TIME).over(of_set)))
+    unread = f"'{source.time}' is not a time from 1970 to 2200 (check input.time_format)"
+    return columns.flag(rows, [(F.col(TIME).isNull(), unread)])
+
+
+def _with_set(frame: DataFrame, name: str) -> DataFrame:
+    problems = [
+        (F.col(SET).isNull(), f"'{name}' is empty"),
+        (identifiers.has_lost_digits(frame, name), f"'{name}' has lost digits to rounding (export it as text)"),
+    ]
+    return columns.flag(frame.withColumn(SET, identifiers.text(frame, name)), problems)
+
+
+def _with_outcome(frame: DataFrame, source: Input, weight_name: str | None, decimal: str | None) -> DataFrame:
+    """Only a displayed row needs a click, a propensity and a weight."""
+    displayed, clicked = F.lit(True), _truth(frame, source.clicked)
+    propensity = values.number(frame, source.propensity, decimal)
+    weight = values.number(frame, weight_name, decimal) if weight_name else F.lit(1.0)
+    problems = []
+    if not source.item:
+        displayed = _truth(frame, source.displayed)
+        is_unreadable = displayed.isNull() & ~values.is_blank(frame, source.displayed)
+        problems.append((is_unreadable, f"'{source.displayed}' is not true or false"))
 
     def fails(test: Column) -> Column:
         return displayed & ~F.coalesce(test, F.lit(False))
 
     problems += [
-        (displayed.isNull() & ~values.is_blank(raw, source.displayed), f"'{source.displayed}' is not true or false"),
         (fails(clicked.isNotNull()), f"'{source.clicked}' is not true or false"),
         (~F.coalesce(displayed, F.lit(False)) & clicked, "a candidate that was not displayed was clicked"),
         (fails(propensity.between(1e-100, 1 + 1e-6)), f"'{source.propensity}' is not above 0 and at most 1"),
@@ -73,7 +116,7 @@ def _typed(raw: DataFrame, source: Input, encoding: Encoding, weight_name: str |
 
 def _truth(frame: DataFrame, name: str) -> Column:
     word = F.lower(F.regexp_replace(values.text(frame, name), r",0+\z", ""))
-    return F.when(word.isin(*_YES), True).when(word.isin(*_NO), False)
+    return F.when(word.isin(*YES), True).when(word.isin(*_NO), False)
 
 
 def _tokens(frame: DataFrame, name: str | None) -> Column:
@@ -103,16 +146,8 @@ def summarise_sets(rows: DataFrame, labelled: bool) -> DataFrame:
         F.max(F.when(F.col(DISPLAYED), F.col(name))).alias(name)
         for name in (CLICKED, WEIGHT, INVERSE_PROPENSITY, CONTENT)
     )
-    return rows.groupBy(SET).agg(F.coalesce(*faults).alias(PROBLEM), size.alias("size"), *outcome)
-
-
-def is_held_out() -> Column:
-    """The paper's split: the fourth of four parts by id. An id that is not a number goes by its hash."""
-    return F.pmod(F.coalesce(values.try_cast(F.col(SET), "long"), F.xxhash64(SET)), F.lit(4)) == 3
-
-
-def is_for_tuning() -> Column:
-    return F.pmod(F.xxhash64(SET, F.lit("tune")), F.lit(2)) == 0
+    time = [F.max(TIME).alias(TIME)] if TIME in rows.columns else []
+    return rows.groupBy(SET).agg(F.coalesce(*faults).alias(PROBLEM), size.alias("size"), *outcome, *time)
 
 
 def with_content(rows: DataFrame) -> DataFrame:

@@ -1,48 +1,42 @@
-"""What a policy must show, on sets that neither it nor the current one has seen, before it may replace it."""
+"""Puts a policy and the current one before `adspark.placement.checks`, on sets that neither has seen."""
 
+import logging
 from contextlib import ExitStack
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from adspark.config.placement import Config
-from adspark.engine.blocks import on_disk
-from adspark.engine.columns import INVERSE_PROPENSITY, SET, WEIGHT
-from adspark.placement import off_policy
-from adspark.placement.jobs.evaluate import displayed_chances
-from adspark.placement.logs import P_CLICK, Log, require_whole_sets
-from adspark.placement.off_policy import Policy
-from adspark.placement.seen import unseen
+from adspark.engine.columns import SET
+from adspark.placement import checks, judging, seen
+from adspark.placement.logs import Log, require_whole_sets
+from adspark.placement.scoring import P_CLICK
 from adspark.serving.placement import PlacementModel
+
+log = logging.getLogger(__name__)
 
 
 def objections(
     spark: SparkSession, config: Config | None, path: str | None, model: PlacementModel, current: PlacementModel | None
 ) -> list[str]:
-    """It is refused if it is clearly worse than the current policy, or than the one that wrote the log."""
     with ExitStack() as stack:
 
         def chances(of: PlacementModel) -> DataFrame:
-            source = Log.read(spark, config, path, of).narrow()
-            checked = stack.enter_context(source.checked(source.scored(of)))
-            require_whole_sets(checked)
-            return displayed_chances(unseen(checked, of).rows, of)
+            source = Log.read(spark, config, path, of, period=seen.period_after(of, model.as_of)).narrow()
+            checked = stack.enter_context(seen.unseen(source, source.scored(of), of))
+            require_whole_sets(source, checked)
+            if checked.caveat:
+                log.warning("%s", checked.caveat)
+            return judging.displayed(source, checked, of)
 
-        sets, found = chances(model), []
-        policies = {"new": F.col("chance"), "logging": F.col(WEIGHT) / F.col(INVERSE_PROPENSITY)}
+        sets, further = chances(model), {}
+        policies = {checks.NEW: judging.OWN, checks.LOGGING: judging.logging(), checks.UNIFORM: judging.UNIFORM}
         if current:
             other = chances(current).select(SET, F.col("chance").alias("current"), F.col(P_CLICK).alias("current_p"))
-            sets = stack.enter_context(on_disk(sets.join(other, SET, "inner")))
-            policies["current"] = F.col("current")
-            ratio = sets.agg(
-                F.sum(F.col(WEIGHT) * F.col(P_CLICK)) / F.sum(F.col(WEIGHT) * F.col("current_p"))
-            ).collect()[0][0]
-            if abs(ratio - 1) > (config or Config()).gate.max_mean_shift:
-                found.append(f"Its mean p_click is {ratio - 1:+.1%} off the current model's (gate.max_mean_shift).")
-        rivals = {name: Policy(chance, F.lit(0.0)) for name, chance in policies.items()}
-        results = off_policy.measure(sets, rivals, F.lit(0.0), 1.0, as_graded=False)
-    return found + [
-        f"Its IPS is below the {name} policy's by {-cell['lead']:.5f} ± {cell['lead_ci99']:.5f}."
-        for name, cell in results.items()
-        if cell["lead"] < 0 and cell["lead_is_clear"]
-    ]
+            sets, further = sets.join(other, SET, "inner"), {"current_p_click": "current_p"}
+            policies[checks.CURRENT] = judging.Columns("current", F.lit(0.0))
+        blocks = stack.enter_context(judging.as_blocks(sets, policies, **further))
+        judgement = checks.judge(blocks, current is not None, (config or Config()).gate.max_mean_shift)
+    for finding in judgement.findings:
+        log.info("%s", finding)
+    return judgement.objections

@@ -114,11 +114,14 @@ def _is_refit(one: Artifact, other: Artifact) -> bool:
     """A night that is run again fits the same rows from another start, so its model differs in the last digits."""
 
     def basis(artifact: Artifact) -> list[object]:
-        stored, fit = artifact.pack()[0], artifact.description["fit"]
-        inputs = json.dumps([stored[key] for key in ("as_of", "features", "settings")], sort_keys=True)
-        return [inputs, fit["clicks"], fit.get("conversions")]
+        stored, fit = artifact.description, artifact.description["fit"]
+        keys = ("as_of", "features", "settings", "policy", "explore")
+        return [
+            json.dumps([stored.get(key) for key in keys], sort_keys=True),
+            *map(fit.get, ("clicks", "conversions", "sets")),
+        ]
 
-    return one.kind == other.kind == ConversionModel.KIND and basis(one) == basis(other)
+    return one.kind == other.kind and one.description["as_of"] is not None and basis(one) == basis(other)
 
 
 def _objections(

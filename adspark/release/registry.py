@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from adspark import times
 from adspark.engine.ledger import Ledger
 from adspark.engine.location import Location
 from adspark.engine.output import Output, keep_apart
@@ -46,6 +47,14 @@ class Registry:
         if (name, kind) not in self._models:
             self._models[name, kind] = Artifact.read(self.folder / MODELS / name, kind)
         return self._models[name, kind]
+
+    def latest_before(self, as_of: int, kind: str) -> Artifact | None:
+        """The model that was current when the night with this cut-off first ran."""
+        for name in reversed(self.state().models):
+            cut_off = self.read(name, kind).description["as_of"]
+            if cut_off is None or times.parse(cut_off) < as_of:
+                return self.read(name, kind)
+        return None
 
     @staticmethod
     def name_of(artifact: Artifact) -> str:

@@ -5,16 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from adspark.maths.off_policy import unsound
 from adspark.report.page import image, new_plot, render
 
 ESTIMATORS = {"ips": "IPS", "snips": "SNIPS", "clipped_ips": "Clipped IPS", "doubly_robust": "Doubly robust"}
+_FEW_CLICKS = 30
 
 
 def evaluation(measured: dict[str, Any], remarks: Sequence[str] = ()) -> str:
     axes = new_plot("", "Click rate", "Estimates, with 99% intervals", (7.5, 3.3))
     for k, (name, cell) in enumerate(measured["policies"].items()):
-        values, errors = (np.array([cell[f"{key}{end}"] for key in ESTIMATORS], float) for end in ("", "_ci99"))
-        axes.errorbar(np.arange(len(ESTIMATORS)) + 0.15 * (k - 1), values, errors, fmt="o", capsize=3, label=name)
+        value, low, high = (
+            np.array([cell[f"{key}{end}"] for key in ESTIMATORS], float) for end in ("", "_low", "_high")
+        )
+        places, errors = np.arange(len(ESTIMATORS)) + 0.15 * (k - 1), np.abs([value - low, high - value])
+        axes.errorbar(places, value, errors, fmt="o", capsize=3, label=name)
     axes.set_xticks(range(len(ESTIMATORS)), ESTIMATORS.values())
     axes.set_ylim(bottom=0)
     return render(
@@ -27,29 +32,33 @@ def evaluation(measured: dict[str, Any], remarks: Sequence[str] = ()) -> str:
 
 
 def verdict(measured: dict[str, Any]) -> list[str]:
-    lines, own = [], measured["policies"]["policy"]
+    """What keeps the log from judging comes first, and then no comparison is made."""
+    policies, own = measured["policies"], measured["policies"]["policy"]
+    lines = [measured["caveat"]] if measured.get("caveat") else []
+    if reason := unsound(policies):
+        return [f"This log can't judge any policy. {reason}", *lines]
+    if not own["is_supported"]:
+        return [
+            f"This log can't judge the policy: at least {own['unsupported']:.0%} of its choices are ones that the log "
+            f"hardly ever makes (its mean weight is {own['mean_weight']:.2f}, not 1). Either the logging policy did "
+            "not explore, or the propensities are too large.",
+            *lines,
+        ]
     for name in ("logging", "uniform"):
-        other = measured["policies"][name]
+        other = policies[name]
+        lead, low, high = (100 * other[f"lead{end}"] for end in ("", "_low", "_high"))
         rates = (
             f"a click rate of {own['ips']:.3%} against {other['ips']:.3%} by IPS "
-            f"({100 * other['lead']:+.3f} ± {100 * other['lead_ci99']:.3f} points)"
+            f"({lead:+.3f} points, from {low:+.3f} to {high:+.3f})"
         )
         if not other["lead_is_clear"]:
             lines.append(f"This log can't tell the policy from the {name} policy: {rates}.")
         else:
             lines.append(f"The policy is {'better' if other['lead'] > 0 else 'worse'} than the {name} policy: {rates}.")
-    if not own["enough_data"]:
-        lines.append(
-            f"Its effective sample size is only {own['effective_sample_size']:,.0f} sets, so even the intervals may be "
-            "too narrow. Use a longer log."
-        )
-    if own["effective_clicks"] < 30 and own["largest_share"] is not None:
-        lines.append(f"One click alone carries {own['largest_share']:.0%} of its estimate.")
-    if abs(own["mean_weight"] - 1) > max(own["mean_weight_ci99"], 0.1):
-        lines.append(
-            f"Its mean weight is {own['mean_weight']:.2f}, and should be 1. Either it chooses candidates that the log "
-            "hardly ever shows, or the propensities are wrong: don't rely on IPS."
-        )
+    if own["effective_clicks"] < _FEW_CLICKS and own["largest_share"] is not None:
+        lines.append(f"One click carries {own['largest_share']:.0%} of its estimate. The intervals allow for that.")
+    if measured.get("has_slots"):
+        lines.append("Each slot is judged by itself, as if an item could be shown in several at once.")
     if measured.get("surplus_scores"):
         lines.append(
             f"{measured['surplus_scores']:,} sets have one score more than they have candidates, as in the "

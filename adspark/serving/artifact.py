@@ -12,7 +12,9 @@ import numpy as np
 from adspark.errors import InputError, QualityError
 
 FORMAT_VERSION = 2
-FORMAT_WITH_WINDOWS = 3  # only for the models that a reader of version 2 would score wrongly
+# Only for the models that a reader of an earlier version would get wrong
+FORMAT_WITH_WINDOWS, FORMAT_WITH_EXPLORATION = 3, 4
+LATEST_FORMAT = FORMAT_WITH_EXPLORATION
 MANIFEST = "manifest.json"
 LEDGER, ENTRY, MODELS = "log", "entry.json", "models"  # the parts of a registry
 _ENVELOPE = ("tool", "version", "entries", "checksum")  # outside the checksum
@@ -60,10 +62,9 @@ class Artifact:
         version = manifest.get("format_version")
         if version is None:
             raise InputError(f"{folder} is not a model. Give the folder that a training job wrote.")
-        if version not in range(1, FORMAT_WITH_WINDOWS + 1):
+        if version not in range(1, LATEST_FORMAT + 1):
             raise InputError(
-                f"{folder} has model format {version!r}, and this adspark reads up to {FORMAT_WITH_WINDOWS}. "
-                "Upgrade adspark."
+                f"{folder} has model format {version!r}, and this adspark reads up to {LATEST_FORMAT}. Upgrade adspark."
             )
         if manifest.get("checksum") != _checksum(manifest):
             raise _damaged(folder / MANIFEST)

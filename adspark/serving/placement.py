@@ -1,70 +1,29 @@
 """The placement model: what is stored, and how it ranks a set of candidates."""
 
-import re
-import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
-from xxhash import xxh64_intdigest
 
 from adspark import times
 from adspark.errors import InputError
 from adspark.maths import policy
 from adspark.maths.linear import Linear, sigmoid
-from adspark.serving.artifact import Artifact
-from adspark.serving.features import SEED, Features, shares
-from adspark.serving.rows import ABSENT, find, records
-from adspark.serving.values import is_missing
+from adspark.serving import bids
+from adspark.serving.artifact import FORMAT_VERSION, FORMAT_WITH_EXPLORATION, Artifact
+from adspark.serving.conversion import ConversionModel
+from adspark.serving.encoding import Candidate, Encoding
+from adspark.serving.features import Features, shares
+from adspark.serving.rows import records
 
-MAX_TOKENS = 10_000
-Candidate = str | Sequence[str] | np.ndarray | Mapping[str, Any]
-_TOKEN = re.compile(r"[^\x00- \u00a0]+")
+_PRIOR_VARIANCE = 0.25  # of a token's weight: one that was never shown may well change the odds by half
+Split = Literal["id mod 4", "hash"]
 
 
-@dataclass(frozen=True)
-class Encoding:
-    """A candidate has free `name:value` tokens, and may have columns as a click does."""
-
-    columns: Features
-    tokens: str | None  # the column that holds the tokens
-    binary: bool  # a token is its name alone
-    drop: tuple[str, ...]
-
-    @cached_property
-    def dropped(self) -> frozenset[int]:
-        return frozenset(xxh64_intdigest(name.encode(), SEED) for name in self.drop)
-
-    def describe(self, candidate: Candidate) -> dict[int, tuple[tuple[str, ...], tuple[str, ...]]]:
-        """The candidate's distinct buckets, each with its fields and their values."""
-        found, given = {}, candidate
-        if isinstance(candidate, Mapping):
-            given = find(candidate, self.tokens) if self.tokens and candidate else ""
-            if given is ABSENT:
-                raise InputError(f"A candidate has no '{self.tokens}'. Give its tokens there, such as \"12:1 14:1\".")
-            has_only_tokens = self.tokens and all(find(candidate, name) is ABSENT for name in self.columns.fields)
-            row = {} if has_only_tokens else candidate
-            found = dict(zip(self.columns.buckets(row), self.columns.describe(row), strict=True))
-        elif self.columns.fields:
-            raise InputError(f"This model reads the columns {', '.join(self.columns.fields)}. Give each as a dict.")
-        if not isinstance(given, str | Sequence | np.ndarray):
-            if not is_missing(given):
-                raise InputError(f"A candidate's tokens are {given!r:.80}. Give text, or a list of texts.")
-            given = ""
-        text = given if isinstance(given, str) else " ".join(map(str, given))
-        tokens = _TOKEN.findall(unicodedata.normalize("NFC", text) if self.columns.nfc else text)
-        if len(tokens) > MAX_TOKENS:
-            raise InputError(f"A candidate has more than {MAX_TOKENS:,} tokens.")
-        for token in tokens:
-            name, colon, value = token.partition(":")
-            digest = xxh64_intdigest(name.encode(), SEED)
-            if digest not in self.dropped:
-                has_value = colon and not self.binary
-                digest = xxh64_intdigest(value.encode(), digest) if has_value else digest
-                found[digest & (1 << self.columns.bits) - 1] = (name,), (value if has_value else "present",)
-        return found
+class Random(Protocol):
+    def random(self) -> float: ...
 
 
 class Ranked(NamedTuple):
@@ -73,11 +32,71 @@ class Ranked(NamedTuple):
     p_click: float  # if it is shown, corrected for the sampling of non-clicks: the one to bid on
 
 
+class Priced(NamedTuple):
+    """A candidate that was ranked by money."""
+
+    score: float  # its eCPM
+    probability: float
+    p_click: float
+    click_value: float
+    ecpm: float  # 1000 × p_click × click_value
+
+
 @dataclass(frozen=True)
 class Policy:
     scale: float
     shift: float
     bonus: float
+
+
+class Chooser(NamedTuple):
+    """The rule from what the models say of whole sets to each candidate's score and chance."""
+
+    scale: float
+    bonus: float
+    explore: float
+
+    def by_clicks(
+        self, preference: np.ndarray, variance: np.ndarray, starts: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        scores = policy.scores(preference, starts, self.scale, self.bonus)
+        return scores, self._exploring(policy.softmax(scores, starts), preference, variance, starts)
+
+    def by_money(self, ecpm: np.ndarray, variance: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        is_best = 1.0 * (ecpm == policy.for_each(np.maximum, ecpm, starts))
+        return ecpm, self._exploring(is_best / policy.for_each(np.add, is_best, starts), ecpm, variance, starts)
+
+    def _exploring(self, greedy: np.ndarray, merit: np.ndarray, variance: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        return policy.exploring(greedy, merit, variance, starts, self.explore) if self.explore else greedy
+
+
+@dataclass(frozen=True)
+class Exploration:
+    share: float  # of the choices
+    buckets: np.ndarray  # int32, ascending: all that were ever displayed
+    information: np.ndarray  # float32: Σ p(1 − p) over the sets that displayed each
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "known"}
+
+    @cached_property
+    def known(self) -> Linear:
+        """By how much the log has lowered the variance of each bucket's weight."""
+        gain = _PRIOR_VARIANCE - 1 / (1 / _PRIOR_VARIANCE + self.information.astype(float))
+        return Linear(self.buckets, gain[:, None].astype(np.float32), np.zeros(1), np.zeros(0))
+
+    @staticmethod
+    def variance(tokens: Any, known: Any) -> Any:
+        """Of the log-odds of a candidate with so many tokens, for which `known` sums to this."""
+        return _PRIOR_VARIANCE * tokens - known
+
+
+@dataclass(frozen=True)
+class Learning:
+    """Which sets a model has learned from. Older models have the defaults."""
+
+    split: Split = "id mod 4"  # of sets without times, if `fit.holds_out`
+    until: int | None = None  # it has learned the sets with times before this, and none later
 
 
 @dataclass(frozen=True)
@@ -125,20 +144,55 @@ class PlacementModel:
     fit: FitRecord
     tuning: Tuning | None
     training_state: dict[str, np.ndarray]  # to resume from, and to recognise the sets trained on
+    exploration: Exploration | None = None
+    learning: Learning = field(default_factory=Learning)
 
-    def rank(self, candidates: Sequence[Candidate]) -> list[Ranked]:
-        """One result for each candidate, in the order given, which does not affect the results."""
-        if isinstance(candidates, str | Mapping):
-            raise InputError("Give a list of candidates, not one candidate.")
-        candidates = list(records(candidates))
-        if not candidates:
+    @property
+    def chooser(self) -> Chooser:
+        return Chooser(self.policy.scale, self.policy.bonus, self.exploration.share if self.exploration else 0.0)
+
+    def rank(
+        self, candidates: Sequence[Candidate], conversions: ConversionModel | None = None, cpa: bids.Cpa = None
+    ) -> list[Ranked] | list[Priced]:
+        """One result for each candidate, in the order given, which does not affect the results.
+
+        With a conversion model they are ranked by money: by a click's expected value or, given a `cpa` or the key that
+        holds it, by that × the click's conversions.
+        """
+        if cpa is not None and conversions is None:
+            raise InputError("A CPA needs a conversion model to go with it.")
+        if not (candidates := _listed(candidates)):
             return []
-        margins, starts = np.array([self._weights(c).sum(axis=0) for c in candidates]), np.zeros(1, int)
+        buckets, starts = [self._buckets(candidate) for candidate in candidates], np.zeros(1, int)
+        margins = np.array([self.ensemble.weights_at(own).astype(float).sum(axis=0) for own in buckets])
         margins += self.ensemble.intercepts
-        preference = policy.preferences(margins, self.policy.shift)
-        scores = policy.scores(preference, starts, self.policy.scale, self.policy.bonus)
-        columns = scores, policy.softmax(scores, starts), self.click_probabilities(margins)[1]
-        return [Ranked(*values) for values in zip(*(column.tolist() for column in columns), strict=True)]
+        p_click, variance = self.click_probabilities(margins)[1], np.array([self._variance(own) for own in buckets])
+        if conversions is None:
+            chosen = self.chooser.by_clicks(policy.preferences(margins, self.policy.shift), variance, starts)
+            return [Ranked(*row) for row in np.column_stack([*chosen, p_click]).tolist()]
+        value = np.array([bids.click_value(conversions, candidate, cpa) for candidate in candidates])
+        ecpm, chance = self.chooser.by_money(1000 * p_click * value, variance, starts)
+        return [Priced(*row) for row in np.column_stack([ecpm, chance, p_click, value, ecpm]).tolist()]
+
+    def choose(
+        self,
+        candidates: Sequence[Candidate],
+        random: Random | float,
+        conversions: ConversionModel | None = None,
+        cpa: bids.Cpa = None,
+    ) -> tuple[Candidate, float]:
+        """The candidate to show, and the propensity to log. `random` is a generator, or a draw from [0, 1)."""
+        if not (candidates := _listed(candidates)):
+            raise InputError("There are no candidates to choose from.")
+        draw: Any = random.random() if hasattr(random, "random") else random
+        if not (isinstance(draw, float | int | np.floating) and 0 <= draw < 1):
+            raise InputError(
+                f"`random` is {draw!r:.80}. Give a random.Random, a NumPy generator, or a draw from [0, 1)."
+            )
+        chances = [each.probability for each in self.rank(candidates, conversions, cpa)]
+        reached = np.cumsum(chances)
+        index = int(np.searchsorted(reached / reached[-1], draw, side="right"))
+        return candidates[index], chances[index]
 
     def check(self, candidate: Mapping[str, Any]) -> list[str]:
         """What looks wrong with a candidate's keys. It is for tests and start-up: a bid never guesses."""
@@ -149,17 +203,22 @@ class PlacementModel:
         logit = policy.log_odds(margins) + self.offsets.calibration
         return sigmoid(logit), sigmoid(logit + self.offsets.sampling)
 
-    def _weights(self, candidate: Candidate) -> np.ndarray:
-        """In the order of their buckets, so that twins tie exactly however their tokens are ordered."""
-        return self.ensemble.weights_at(np.array(sorted(self.encoding.describe(candidate)), int)).astype(float)
+    def _buckets(self, candidate: Candidate) -> np.ndarray:
+        """In ascending order, so that twins tie exactly however their tokens are ordered."""
+        return np.array(sorted(self.encoding.describe(candidate)), int)
+
+    def _variance(self, buckets: np.ndarray) -> float:
+        if self.exploration is None:
+            return 0.0
+        return self.exploration.variance(len(buckets), self.exploration.known.weights_at(buckets).sum(dtype=float))
 
     def prepare(self) -> None:
         """Builds the lookup tables now, not during the first bid."""
-        self.explain({})
+        self.rank([{}])
 
     def explain(self, candidate: Candidate) -> dict[str, Any]:
         """Each token's mean weight in the log-odds, and its share of all the weights' sizes, largest first."""
-        weights, intercepts = self._weights(candidate), self.ensemble.intercepts
+        weights, intercepts = self.ensemble.weights_at(self._buckets(candidate)).astype(float), self.ensemble.intercepts
         described = [token for _, token in sorted(self.encoding.describe(candidate).items())]
         p = float(self.click_probabilities((weights.sum(axis=0) + intercepts)[None])[1][0])
         intercept = float(intercepts.mean()) + self.offsets.calibration + self.offsets.sampling
@@ -168,7 +227,7 @@ class PlacementModel:
     def to_artifact(self) -> Artifact:
         arrays = {part: getattr(self.ensemble, part) for part in ("buckets", "weights", "intercepts")}
         features = asdict(self.encoding.columns) | {k: getattr(self.encoding, k) for k in ("tokens", "binary", "drop")}
-        description = {
+        description: dict[str, Any] = {
             "features": features,
             "policy": asdict(self.policy),
             "offsets": asdict(self.offsets),
@@ -177,13 +236,23 @@ class PlacementModel:
             "settings": self.settings,
             "fit": asdict(self.fit),
             "tuning": asdict(self.tuning) if self.tuning else None,
+            "learning": asdict(self.learning) | {"until": self.learning.until and times.show(self.learning.until)},
         }
-        return Artifact(self.KIND, description, arrays | self.training_state)
+        if self.exploration:
+            description["explore"] = self.exploration.share
+            arrays |= {"shown_buckets": self.exploration.buckets, "information": self.exploration.information}
+        version = FORMAT_WITH_EXPLORATION if self.chooser.explore else FORMAT_VERSION
+        return Artifact(self.KIND, description, arrays | self.training_state, version)
 
     @classmethod
     def from_artifact(cls, artifact: Artifact) -> "PlacementModel":
         stored, arrays = artifact.description, dict(artifact.arrays)
         features, tuning = stored["features"], stored["tuning"]
+        exploration, learning = None, Learning()
+        if "explore" in stored:
+            exploration = Exploration(stored["explore"], arrays.pop("shown_buckets"), arrays.pop("information"))
+        if own := stored.get("learning"):
+            learning = Learning(own["split"], own["until"] and times.parse(own["until"]))
         return cls(
             Encoding(Features.from_json(features), features["tokens"], features["binary"], tuple(features["drop"])),
             Linear(arrays.pop("buckets"), arrays.pop("weights"), arrays.pop("intercepts"), np.zeros(0)),
@@ -195,4 +264,12 @@ class PlacementModel:
             FitRecord(**stored["fit"]),
             Tuning(**tuning | {"before": Policy(**tuning["before"])}) if tuning else None,
             arrays,
+            exploration,
+            learning,
         )
+
+
+def _listed(candidates: Sequence[Candidate]) -> list[Candidate]:
+    if isinstance(candidates, str | Mapping):
+        raise InputError("Give a list of candidates, not one candidate.")
+    return list(records(candidates))

@@ -3,12 +3,16 @@
 from dataclasses import asdict
 from typing import Any
 
+import pandas as pd
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
+from adspark import times
 from adspark.engine.blocks import on_disk
 from adspark.engine.output import staged
 from adspark.engine.scoring import generate
+from adspark.simulate import ad_world
+from adspark.simulate.conversion_world import START
 from adspark.simulate.placement_world import KEPT_NON_CLICKS, TOKENS, World
 
 _TRUTH = dict.fromkeys(("set_id", "position"), "long") | dict.fromkeys(
@@ -19,6 +23,34 @@ _CONFIG = """\
 [input]
 path = "log"
 """
+_IMPRESSIONS_CONFIG = """\
+[input]
+path = "log"
+item = "ad"
+slot = "slot"
+time = "time"
+
+[catalogue]
+path = "catalogue.csv"
+
+[features]
+categorical = ["segment", "category"]
+crosses = [["segment", "category"]]
+"""
+
+
+def of_impressions(spark: SparkSession, world: ad_world.World, days: int, out: str) -> None:
+    """A log with a row for each impression, of ads that were chosen at random, and the last day's catalogue."""
+    schema = dict.fromkeys(("ad", "segment", "slot", "clicked"), "long") | dict.fromkeys(
+        ("day", "propensity"), "double"
+    )
+    with staged(spark, out, "simulated placements") as result:
+        rows = generate(spark, days, world.impressions, schema)
+        time = F.timestamp_micros(START + (F.col("day") * times.DAY).cast("long")).alias("time")
+        result.table("log", rows.select(time, "segment", "slot", "ad", "clicked", "propensity"))
+        listed = pd.DataFrame(world.catalogue(days - 1))
+        result.text("catalogue.csv", listed[["ad", "category"]].to_csv(index=False))
+        result.text("config.toml", _IMPRESSIONS_CONFIG)
 
 
 def run(spark: SparkSession, world: World, out: str, as_table: bool = False) -> dict[str, Any]:

@@ -81,12 +81,11 @@ with nightly("adspark_conversion"):
     job("ingest", *config, *as_of, *store) >> job("nightly", *config, *as_of, *store, *results)
 
 with nightly("adspark_placement"):
-    config = ("--config", "{{ var.value.adspark_placement_config }}")
+    config, as_of = ("--config", "{{ var.value.adspark_placement_config }}"), ("--as-of", AS_OF)
     run, registry = f"{OUTPUT}/placement/{AS_OF}", f"{OUTPUT}/placement-registry"
     (
-        # Afresh each night: resuming would learn a retried night's log twice.
-        job("placement_train", *config, "--as-of", AS_OF, "--out", f"{run}/untuned-model")
-        >> job("placement_tune", *config, "--model", f"{run}/untuned-model", "--out", f"{run}/model")
-        >> job("placement_evaluate", *config, "--model", f"{run}/model", "--out", f"{run}/evaluation")
+        job("placement_train", *config, *as_of, "--registry", registry, "--out", f"{run}/untuned-model")
+        >> job("placement_tune", *config, *as_of, "--model", f"{run}/untuned-model", "--out", f"{run}/model")
+        >> job("placement_evaluate", *config, *as_of, "--model", f"{run}/model", "--out", f"{run}/evaluation")
         >> job("publish", *config, "--model", f"{run}/model", "--registry", registry, "--if-newer")
     )

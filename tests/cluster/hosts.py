@@ -25,7 +25,7 @@ mount -t tmpfs none /mnt && mkdir /mnt/spark /mnt/jars /mnt/disk
 mount --bind {spark} /mnt/spark && mount --bind {connector} /mnt/jars && mount --bind {disk} /mnt/disk
 {python} -m venv --without-pip /mnt/python
 mount -t tmpfs none {checkout} && mount --bind /mnt/disk /tmp && cd /tmp
-exec /mnt/spark/bin/spark-class org.apache.spark.deploy.worker.Worker --cores 1 --memory 4g --work-dir /tmp/work {master}
+exec /mnt/spark/bin/spark-class org.apache.spark.deploy.worker.Worker --cores 1 --memory 4g -d /tmp/work {master}
 """
 
 
@@ -105,11 +105,11 @@ class Cluster:
         cards = [psutil.net_io_counters(pernic=True)[name] for name in self.workers]
         return sum(card.bytes_sent for card in cards), sum(card.bytes_recv for card in cards)
 
-    def submit(self, application, *arguments, settings=(), on_line=None, status=0):
+    def submit(self, application, *arguments, settings=(), options=(), on_line=None, status=0):
         """As the manual says, but with executors small enough for these workers. Returns all that was printed."""
         small = ["spark.executor.cores=1", "spark.executor.memory=2g", "spark.driver.memory=2g", "spark.cores.max=2"]
         small += ["spark.scheduler.minRegisteredResourcesRatio=1"]
-        options = [word for setting in [*small, *settings] for word in ("--conf", setting)]
+        options = [*options, *(word for setting in [*small, *settings] for word in ("--conf", setting))]
         command = [ROOT / "jobs/submit", "--master", MASTER, *options, ROOT / application, *map(str, arguments)]
         output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         lines = []

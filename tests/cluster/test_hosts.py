@@ -1,5 +1,6 @@
 """The product, shipped as the manual says, on a master and two workers, with every path on S3."""
 
+import itertools
 import re
 import shutil
 
@@ -88,15 +89,18 @@ def test_a_disturbed_night_gives_the_local_model(cluster, bucket, logs, model, t
         printed = cluster.submit(*night, settings=[*settings, "spark.locality.wait=0", "spark.log.level=INFO"])
         assert "speculatable" in printed
     else:
-        cached = []
+        passes, has_kernels = itertools.count(), []
 
-        def on_line(line, kill=killer(cluster, "dfm pass 3:")):  # noqa: B008
-            if "dfm pass 2:" in line:
-                cached.append([any((cluster.folder / worker).rglob("*.nbi")) for worker in cluster.workers])
-            kill(line)
+        def on_line(line):
+            mapped = (
+                any((cluster.folder / worker).glob("spark-*/*/blockmgr-*/adspark-*/*")) for worker in cluster.workers
+            )
+            if "Got job" in line and all(mapped) and next(passes) == 6:
+                has_kernels.extend(any((cluster.folder / worker).rglob("*.nbi")) for worker in cluster.workers)
+                cluster.kill_a_worker()
 
         assert "Lost executor" in cluster.submit(*night, on_line=on_line)
-        assert cached[0] == [True, True]  # the compiled kernels, although they came in a zip
+        assert has_kernels == [True, True]  # cached, although they came in a zip
     assert read_json(bucket.download("out", tmp_path / "out") / "summary.json")["published"]
     assert_like_the_local_model(bucket.download("registry", tmp_path / "registry"), logs, model)
 

@@ -226,7 +226,9 @@ def test_a_job_outlives_a_failure_of_each_kind_of_request(
         earlier = job.expected()
         job.next_night()
         with server.failing([kind], int(share_served * usual[kind])):
-            job.run(1)
+            # `publish` deletes only its own mark, which would expire by itself: that stops no night.
+            job.run(0 if (kind_of_job, kind) == (Publish, "DELETE") else 1)
+        assert server.refused
         assert job.stored(f"{kind} failed") in (earlier, job.expected())
         short_lease(bucket)
         job.run(0)

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from adspark.maths import policy, tokens
+from adspark.serving.encoding import Encoding
 from adspark.serving.features import SEED, Features
-from adspark.serving.placement import Encoding
 
 ONE_SET = np.zeros(1, int)
 

@@ -11,6 +11,7 @@ from adspark import api
 from adspark.config import base
 from adspark.config.placement import Config
 from adspark.engine.columns import WEIGHT
+from adspark.placement import seen
 from adspark.placement.jobs import train
 from adspark.placement.logs import Log
 from adspark.serving import load
@@ -44,6 +45,8 @@ def test_a_table_in_any_order_trains_the_same_model(cli, spark, world, tmp_path)
         {"features": {" ": "\u00a0"}}, regex=True
     ).to_csv(tmp_path / "log.csv", sep=";", decimal=",", index=False)
     (tmp_path / "config.toml").write_text(QUICK + '[features]\nencoding = "binary"\n')
+    config = base.load(Config, str(tmp_path / "config.toml"))
+    expected = train.run(spark, config, str(tmp_path / "table/log"), str(tmp_path / "expected"))
     progress = cli(
         "placement",
         "train",
@@ -55,7 +58,7 @@ def test_a_table_in_any_order_trains_the_same_model(cli, spark, world, tmp_path)
         tmp_path / "m",
     ).err
     assert "pass 2 of 2: progressive loss" in progress
-    found, expected = load(tmp_path / "m"), load(world / "model")
+    found = load(tmp_path / "m")
     np.testing.assert_allclose(found.ensemble.weights, expected.ensemble.weights, atol=1e-6)
     assert astuple(found.offsets) == pytest.approx(
         astuple(expected.offsets)
@@ -148,7 +151,7 @@ def test_a_model_that_scores_all_alike_is_the_uniform_policy(cli, world, tmp_pat
     )
     measured = read_json(tmp_path / "e/metrics.json")
     assert measured["ips"] == pytest.approx(measured["policies"]["uniform"]["ips"])
-    assert "can't tell the policy from the uniform policy" in measured["verdict"][1]
+    assert any("can't tell the policy from the uniform policy" in line for line in measured["verdict"])
 
 
 def test_sets_that_have_lost_their_other_candidates_are_refused(cli, world, tmp_path):
@@ -156,7 +159,25 @@ def test_sets_that_have_lost_their_other_candidates_are_refused(cli, world, tmp_
         "\n".join(line for line in lines_of(world, 100) if "|l" in line or line[0] != "7")
     )
     arguments = ["--input", tmp_path / "log.txt", "--model", world / "model", "--out", tmp_path / "t"]
-    assert "11 of 100 sets, such as 7," in cli("placement", "tune", *arguments, status=2).err
+    assert "4 of 25 sets, such as 7," in cli("placement", "tune", *arguments, status=2).err
+
+
+def test_ids_that_are_all_multiples_of_four_still_leave_a_quarter_held_out(spark, world, tmp_path):
+    lines = (f"{4 * int(line.split()[0])} {line.partition(' ')[2]}" for line in lines_of(world, 800))
+    (tmp_path / "log.txt").write_text("\n".join(lines))
+    config = base.build(Config, {"training": {"members": 1, "passes": 1, "shards": 1, "l1": 0}})
+    model = train.run(spark, config, str(tmp_path / "log.txt"), str(tmp_path / "m"))
+    assert 560 < model.fit.sets < 640 and model.exploration is None
+    assert read_json(tmp_path / "m/manifest.json")["format_version"] == 2  # which older bidders read
+
+
+def test_an_excerpt_too_small_to_recognise_is_judged_only_where_it_was_held_out(spark, world, tmp_path):
+    (tmp_path / "log.txt").write_text("\n".join(lines_of(world, 200)))
+    model = load(world / "model")
+    sample = {"fingerprints": np.array([-(2**63)]), "fingerprint_limit": np.array([-(2**63)])}  # as of a vast log
+    source = Log.read(spark, None, str(tmp_path / "log.txt"), model)
+    with seen.unseen(source, source.scored(model), replace(model, training_state=sample)) as checked:
+        assert checked.sets.count() == 50
 
 
 def test_a_log_too_small_for_any_weight_saves_nothing(cli, world, tmp_path):

@@ -47,6 +47,11 @@ def test_a_model_from_before_intervals_estimates_what_it_has():
     )
 
 
+def test_a_stored_policy_that_explores_still_ranks_the_same():
+    stored = EXPECTED["exploring"]
+    np.testing.assert_allclose(load(STORED / "format-4").rank(stored["candidates"]), stored["ranked"], rtol=1e-6)
+
+
 def test_a_stored_policy_still_ranks_the_same_in_any_order():
     model, candidates = load(STORED / "placement"), EXPECTED["candidates"]
     np.testing.assert_allclose(model.rank(candidates), EXPECTED["ranked"], rtol=1e-9, atol=1e-12)

@@ -1,11 +1,7 @@
 """The `init` job: a config drafted from the logs' values, and tried on them before it is printed."""
 
-import json
-import tomllib
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
 
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
@@ -17,49 +13,26 @@ from adspark.conversion import outcomes, windows
 from adspark.conversion.logs import Logs
 from adspark.conversion.outcomes import Outcomes
 from adspark.engine.columns import DELAY, SEEN, TIME
-from adspark.engine.location import Location
 from adspark.errors import InputError
-from adspark.ingest.draft import features, naming, profile, sections
+from adspark.ingest.draft import features, naming, profile, sections, toml
 from adspark.ingest.draft.sections import Keys, Section
 from adspark.ingest.source import Source, Wanted
 
 _USUAL_WINDOW_DAYS = 30
 _NEARLY_ALL = 0.95  # of the clicks: if so many convert, the others are missing or the events are mixed up
-_ORDER = ("path", "table", "format", "encoding", "columns", "where", "time", "time_format", "conversion_time", "user")
 _HOW_TO_SET = "To give init a key, add --set SECTION.KEY=VALUE."
 
 
-def stated_keys(
-    spark: SparkSession, paths: dict[str, str | None], reading: dict[str, str | None], settings: Sequence[str]
-) -> dict[str, Keys]:
-    """The command line as sections of a config."""
-    stated: dict[str, Keys] = {side: {"path": str(Location(spark, path))} for side, path in paths.items() if path}
-    for setting in settings:
-        name, equals, text = setting.partition("=")
-        section, dot, key = name.strip().partition(".")
-        if not (equals and dot) or section == "features":
-            raise InputError(f"--set {setting} is not like clicks.user=visitor_id. Edit [features] in the draft.")
-        stated.setdefault(section, {})[key] = _value(text)
-    for side in (side for side in paths if {"path", "table"} & set(stated.get(side, ()))):
-        stated[side] = {key: value for key, value in reading.items() if value} | stated[side]
-    if not {"path", "table"} & set(stated.get("clicks", ())):
-        raise InputError("Give the click log with --clicks, or a catalog table with --set clicks.table=NAME.")
-    return stated
-
-
-def _value(text: str) -> Any:
-    """As TOML if it is that, so that a list or a number can be given. Else it is text, which needs no quotes."""
-    try:
-        return tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
-        return text
-
-
 def run(spark: SparkSession, stated: dict[str, Keys]) -> str:
+    if not {"path", "table"} & set(stated.get("clicks", ())):
+        raise InputError(
+            "Give a click log with --clicks, a log of impressions with --impressions, or a catalog table with "
+            "--set clicks.table=NAME."
+        )
     if stated["clicks"].get("format") == "criteo":
         Source(spark, "clicks", base.build(Config, stated, "init").clicks).read_all(Wanted())
         return "\n".join(
-            [*_section("clicks", stated["clicks"]), "# All 17 fields are features, and c3 is the campaign.", ""]
+            [*toml.section("clicks", stated["clicks"]), "# All 17 fields are features, and c3 is the campaign.", ""]
         )
     try:
         with ExitStack() as cleanup:
@@ -90,15 +63,15 @@ def _draft(spark: SparkSession, stated: dict[str, Keys], cleanup: ExitStack) -> 
     lines = ["# Drafted by `adspark init` from the logs' values. Check each line marked `guess`.", *_account(found)]
     for each in logs:
         first, last, _ = spans[each.side]
-        lines += ["", *_section(each.side, each.stated, each.guessed)]
+        lines += ["", *toml.section(each.side, each.stated, each.guessed)]
         lines.append(f"# The times run from {times.show(first)} to {times.show(last)}.")
         if "time_zone" not in each.keys:
             lines.append('# time_zone = "America/New_York"  # for times without an offset; the default is UTC')
-    lines += ["", *_section("attribution", others.pop("attribution", {}), {"window_days": window})]
+    lines += ["", *toml.section("attribution", others.pop("attribution", {}), {"window_days": window})]
     if config.window_days == window < _USUAL_WINDOW_DAYS:
         lines.append(f"# The log is too short to learn a window of {_USUAL_WINDOW_DAYS} days.")
     for name, keys in others.items():
-        lines += ["", *_section(name, keys)]
+        lines += ["", *toml.section(name, keys)]
     return "\n".join([*lines, "", *feature_lines, ""])
 
 
@@ -152,24 +125,9 @@ def _features(clicks: Section, found: Outcomes) -> list[str]:
     clicks.guessed["campaign"] = naming.best(usable, naming.CAMPAIGN)
     return [
         "# Keep only what is known when the click is bid on.",
-        *_section(
+        *toml.section(
             "features", {}, {"categorical": [name for name in usable if name not in numeric], "numeric": numeric}
         ),
         '# crosses = [["campaign", "device"]]',
-        *(f"# Left out {_toml(name)}: {reason}." for name, reason in unfit.items() if name not in keys),
+        *(f"# Left out {toml.spelt(name)}: {reason}." for name, reason in unfit.items() if name not in keys),
     ]
-
-
-def _section(name: str, stated: Keys, guessed: Keys | None = None) -> list[str]:
-    guesses = {key: value for key, value in (guessed or {}).items() if value and key not in stated}
-    keys = sorted([*stated, *guesses], key=lambda key: _ORDER.index(key) if key in _ORDER else len(_ORDER))
-    return [
-        f"[{name}]",
-        *(f"{key} = {_toml((stated | guesses)[key])}" + "  # guess" * (key in guesses) for key in keys),
-    ]
-
-
-def _toml(value: object) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_toml(key)} = {_toml(each)}" for key, each in value.items()) + " }"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -14,13 +14,22 @@ ANY_ID = r"(^|[_.])(id|ip|code|zip)$|id$"
 TIME = r"time|date|day|(^|_)(ts|at|dt)(_|$)"
 LOAD_TIME = r"load|receiv|ingest|updat|export|insert|process|sync|etl"
 USERS_OWN_TIME = r"first_(touch|seen|visit|open)|sign_?up|regist|birth|member|previous"
-EVENT_TIME = {"clicks": r"click", "conversions": r"conv|order|purchase|won|sale|paid"}
+EVENT_TIME = {
+    "clicks": r"click",
+    "input": r"impression|shown|time",
+    "conversions": r"conv|order|purchase|won|sale|paid",
+}
 
 EVENT_KIND = r"^(event|action|activity|behaviou?r|type|kind)(_?(name|type|kind))?$"
 CLICK_FLAG = r"^(is_)?click(ed)?$"
 CONVERSION_EVENT = r"purchase|transaction|order|conver|^buy|sale|^lead|install"
 NOT_A_CONVERSION = r"refund|cancel|return|begin|start|cart|uninstall"
 CLICK_EVENTS = (r"click", r"session_start|landing", r"view|^pv$|visit")  # the first that the log has
+
+ITEM = r"^(item|ad|product|creative|banner|article|offer|content|arm|action)_?(id|no)?$"
+SLOT = r"^(slot|position|pos|rank)(_?(id|no))?$"
+CLICKED = r"click|^(reward|label|y)$"
+PROPENSITY = r"propensity|pscore|prob"
 
 VALUE = (
     r"revenue|(^|[_.])value($|_)",

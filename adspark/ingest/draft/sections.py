@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any
 
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
@@ -18,9 +17,9 @@ from adspark.ingest import dialect, events, names, where
 from adspark.ingest.draft import amounts, clock, keys, kinds, naming, profile
 from adspark.ingest.draft.errors import cannot_tell
 from adspark.ingest.draft.profile import Profile
+from adspark.ingest.draft.toml import Keys
 from adspark.ingest.source import Source, Wanted
 
-Keys = dict[str, Any]
 _COLUMN_KEYS = (
     "time",
     "user",
@@ -32,6 +31,10 @@ _COLUMN_KEYS = (
     "weight",
     "value",
     "conversion_value",
+    "item",
+    "slot",
+    "clicked",
+    "propensity",
 )
 
 

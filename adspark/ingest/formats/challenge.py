@@ -106,13 +106,13 @@ def _lines(found: list[Location], encoding: str) -> DataFrame:
         raise InputError(f"Spark can't split {encoding.upper()} into lines. Save {found[0]} as UTF-8.")
     text.head(found[0], encoding)  # refuses what isn't text
     spark, paths = found[0].spark, files.uris(found)
-    listed = files.reader(spark).format("binaryFile").load(paths).select(files.file_column())
+    listed = files.reader(found[0]).format("binaryFile").load(paths).select(files.file_column())
     names = sorted(row[0] for row in listed.collect())
     # One number for the file and the split within it: a file's name on every line would double the shuffles.
     numbered = spark.createDataFrame([(name, k << 44) for k, name in enumerate(names)], f"{FILE} string, base long")
     refusal = F.raise_error(F.concat_ws(" ", F.lit(text.LONG_LINE), "_metadata.file_path", F.lit("")))
     lines = (
-        files.reader(spark)
+        files.reader(found[0])
         .text(paths)
         .select(
             F.when(F.octet_length("value") > _MAX_LINE_BYTES, refusal).otherwise(F.col("value")).alias("line"),

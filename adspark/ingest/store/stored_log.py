@@ -2,6 +2,7 @@
 
 import logging
 import uuid
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -135,8 +136,19 @@ class StoredLog:
         spark, columns = self.folder.spark, T.StructType.fromJson(schema)
         if not folders:
             return spark.range(0).select(*(F.lit(None).cast(field.dataType).alias(field.name) for field in columns))
-        reader = files.reader(spark).schema(columns).option("recursiveFileLookup", True)
+        reader = files.reader(self.folder).schema(columns).option("recursiveFileLookup", True)
+        if not self.folder.is_local:  # Spark makes three requests for each path, and one for each folder below it
+            frame = reader.parquet(*(f"{self.folder.uri}/{folder}" for folder in self._as_whole_writes(folders)))
+            if {"/".join(file.split("/")[-3:-1]) for file in frame.inputFiles()} == set(folders):
+                return frame
         return reader.parquet(*(f"{self.folder.uri}/{folder}" for folder in folders))
+
+    def _as_whole_writes(self, folders: list[str]) -> list[str]:
+        """Puts a folder in the place of its days, if it has several and all of them are here."""
+        days = Counter(folder.partition("/")[0] for folder in folders)
+        partly_read = {folder.partition("/")[0] for folder in self.state.folders - set(folders)}
+        whole = [name for name, count in days.items() if count > 1 and name not in partly_read]
+        return [*whole, *(folder for folder in folders if folder.partition("/")[0] not in whole)]
 
 
 def _new_name(number: int) -> str:

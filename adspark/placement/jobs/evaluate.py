@@ -1,7 +1,6 @@
 """The `placement evaluate` job: a policy's click rate, estimated from another policy's log."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,23 +9,21 @@ from pyspark.sql import functions as F
 
 from adspark.config.placement import Config
 from adspark.engine.blocks import on_disk
-from adspark.engine.columns import CLICKED, DISPLAYED, INVERSE_PROPENSITY, LINE, PLACE, SET, WEIGHT
+from adspark.engine.columns import CLICKED, DISPLAYED, LINE, PLACE, SET, WEIGHT
 from adspark.engine.output import staged
 from adspark.errors import InputError
 from adspark.ingest import listing
 from adspark.ingest.formats import challenge
-from adspark.maths import policy
+from adspark.maths import off_policy, policy
 from adspark.maths.dataset import Block
-from adspark.placement import off_policy
+from adspark.placement import judging, seen
 from adspark.placement.batches import over_sets
-from adspark.placement.jobs import rank
-from adspark.placement.logs import P_CLICK, P_SAMPLED, PREFERENCE, Checked, Log, paths, require_whole_sets
-from adspark.placement.off_policy import Policy
-from adspark.placement.seen import unseen
+from adspark.placement.judging import OUTCOME
+from adspark.placement.logs import Checked, Log, paths, require_whole_sets
+from adspark.placement.scoring import P_CLICK, P_SAMPLED
 from adspark.report import placement as report
 from adspark.serving.placement import PlacementModel
 
-_OUTCOME = (SET, DISPLAYED, CLICKED, WEIGHT, INVERSE_PROPENSITY)
 _SURPLUS = "it has one score more than it has candidates"
 
 
@@ -39,12 +36,14 @@ def run(
     predictions: str | None = None,
     all_sets: bool = False,
     remarks: Sequence[str] = (),
+    as_of: int | None = None,
 ) -> dict[str, Any]:
     if (model is None) == (predictions is None):
         raise InputError("Give either --model or --predictions.")
     clip = (config or Config()).evaluation.clip
     with staged(spark, out, "policy evaluation", paths(config, path)) as result:
-        source = Log.read(spark, config, path, model).narrow()
+        period = seen.period_after(None if all_sets else model, as_of)
+        source = Log.read(spark, config, path, model, period=period).narrow()
         measured = of_model(source, model, clip, all_sets) if model else _of_file(source, str(predictions), clip)
         measured["verdict"] = report.verdict(measured)
         result.json("metrics.json", measured)
@@ -53,49 +52,25 @@ def run(
 
 
 def of_model(source: Log, model: PlacementModel, clip: float, all_sets: bool = False) -> dict[str, Any]:
-    with source.checked(source.scored(model)) as checked:
-        checked = checked if all_sets else unseen(checked, model)
+    with seen.unseen(source, source.scored(model), model, all_sets=all_sets) as checked:
         shown = checked.rows.where(F.col(DISPLAYED))
         y, p = F.col(CLICKED).cast("double"), F.when(F.col(CLICKED), F.col(P_SAMPLED)).otherwise(1 - F.col(P_SAMPLED))
         predicted, actual = (F.sum(F.col(WEIGHT) * value) for value in (F.col(P_CLICK), y))
         loss, calibration = shown.agg(
             F.avg(-F.log(F.greatest(p, F.lit(1e-15)))), F.try_divide(predicted, actual)
         ).collect()[0]
-        measured = _measure(source, checked, displayed_chances(checked.rows, model), clip)
-    return measured | {"held_out_only": checked.is_partial, "sampled_log_loss": loss, "calibration": calibration}
-
-
-def displayed_chances(scored: DataFrame, model: PlacementModel) -> DataFrame:
-    """A row for each set: `chance` of choosing the displayed candidate, `direct` and `uniform_direct` click rates."""
-    chosen = model.policy  # all of the model that travels to the executors
-    return _per_set(scored, PREFERENCE, lambda sets, starts: rank.choices(chosen, sets, starts)[rank.CHANCE])
-
-
-def _per_set(rows: DataFrame, column: str, chances: Callable[[Block, np.ndarray], np.ndarray]) -> DataFrame:
-    outputs = ["chance", "direct", "uniform_direct", "size"]
-    return over_sets(
-        rows.select(*_OUTCOME, column, P_CLICK), [column, P_CLICK], partial(_terms, chances), outputs, DISPLAYED
-    )
-
-
-def _terms(chances: Callable[[Block, np.ndarray], np.ndarray], sets: Block, starts: np.ndarray) -> Block:
-    """A score with no candidate, and so no click probability, takes its share of the softmax and nothing else."""
-    chance, p_click = chances(sets, starts), np.nan_to_num(sets[P_CLICK])
-    summed = (chance * p_click, p_click, 1.0 - np.isnan(sets[P_CLICK]))
-    direct, total, size = (policy.for_each(np.add, x, starts) for x in summed)
-    return {"chance": chance, "direct": direct, "uniform_direct": total / size, "size": size}
+        measured = _measure(source, checked, judging.displayed(source, checked, model), clip)
+    of_model = {"held_out_only": checked.is_partial, "sampled_log_loss": loss, "calibration": calibration}
+    return measured | of_model | {"caveat": checked.caveat, "has_slots": bool(source.source.slot)}
 
 
 def _measure(source: Log, checked: Checked, sets: DataFrame, clip: float) -> dict[str, Any]:
-    propensity = F.col(WEIGHT) / F.col(INVERSE_PROPENSITY)
-    require_whole_sets(checked)
+    require_whole_sets(source, checked)
     count, clicks, weight = checked.sets.agg(F.count("*"), F.count_if(CLICKED), F.sum(WEIGHT)).collect()[0]
-    policies = {
-        "policy": Policy(F.col("chance"), F.col("direct")),
-        "logging": Policy(propensity, F.col(P_CLICK)),
-        "uniform": Policy(1 / F.col("size"), F.col("uniform_direct")),
-    }
-    results = off_policy.measure(sets, policies, F.col(P_CLICK), clip, as_graded=source.is_challenge)
+    with judging.as_blocks(
+        sets, {"policy": judging.OWN, "logging": judging.logging(), "uniform": judging.UNIFORM}
+    ) as blocks:
+        results = off_policy.measure(blocks, ["policy", "logging", "uniform"], clip, as_graded=source.is_challenge)
     own = {key: value for key, value in results["policy"].items() if not key.startswith("lead")}
     counts = {"sets": count, "sets_before_sampling": weight, "clicks": clicks, "left_out": checked.left_out}
     return counts | {"clip": clip, **own, "policies": results}
@@ -108,15 +83,21 @@ def _of_file(source: Log, path: str, clip: float) -> dict[str, Any]:
     given = challenge.read_predictions(listing.find(source.rows.sparkSession, path).files)
     with source.checked(source.hashed(wanted=F.lit(False))) as checked:
         position = F.row_number().over(Window.partitionBy(SET).orderBy(PLACE, LINE)) - 1
-        logged = checked.rows.select(*_OUTCOME, position.alias("position"))
+        logged = checked.rows.select(*OUTCOME, position.alias("position"))
         if checked.left_out:
             given = given.join(checked.sets.select(SET), SET, "left_semi")
         with on_disk(logged.join(given.withColumn("given", F.lit(True)), [SET, "position"], "full")) as joined:
             surplus = _check_match(joined, path)
             rate = checked.sets.agg(F.sum(F.col(WEIGHT) * F.col(CLICKED).cast("int")) / F.sum(WEIGHT)).collect()[0][0]
             rows = joined.withColumn(P_CLICK, F.when(F.col(DISPLAYED).isNotNull(), rate))
-            sets = _per_set(rows, "score", lambda sets, starts: policy.softmax(sets["score"], starts))
+            sets = over_sets(
+                rows.select(*OUTCOME, "score", P_CLICK), ["score", P_CLICK], _of_scores, judging.TERMS, DISPLAYED
+            )
             return _measure(source, checked, sets, clip) | {"held_out_only": False, "surplus_scores": surplus}
+
+
+def _of_scores(sets: Block, starts: np.ndarray) -> Block:
+    return judging.terms(policy.softmax(sets["score"], starts), sets[P_CLICK], starts)
 
 
 def _check_match(joined: DataFrame, path: str) -> int:

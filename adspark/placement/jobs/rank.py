@@ -1,5 +1,8 @@
 """The `placement rank` job."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,54 +13,105 @@ from pyspark.sql import functions as F
 from adspark.config.placement import Config
 from adspark.engine import columns
 from adspark.engine.blocks import on_disk
-from adspark.engine.columns import CLICKED, DISPLAYED, INVERSE_PROPENSITY, PREFIX, PROBLEM, SET, WEIGHT
-from adspark.engine.output import staged
+from adspark.engine.columns import CLICKED, DISPLAYED, INVERSE_PROPENSITY, ITEM, PREFIX, PROBLEM, SET, WEIGHT
+from adspark.engine.output import Output, staged
+from adspark.errors import InputError
 from adspark.ingest.formats import challenge
 from adspark.maths import policy
 from adspark.maths.dataset import Block
+from adspark.placement import batches, candidates, scoring
 from adspark.placement.batches import over_sets
-from adspark.placement.logs import P_CLICK, P_SAMPLED, PREFERENCE, Log, paths
-from adspark.serving.placement import PlacementModel, Policy
+from adspark.placement.logs import Checked, Log, paths
+from adspark.placement.pricing import CLICK_VALUE, Pricing
+from adspark.placement.scoring import P_CLICK, P_SAMPLED, PREFERENCE, VARIANCE
+from adspark.serving.conversion import ConversionModel
+from adspark.serving.placement import Chooser, PlacementModel
 
-SCORE, CHANCE, POSITION = (f"{PREFIX}{name}" for name in ("score", "chance", "position"))
+SCORE, CHANCE, POSITION, RANK, _IS_KEPT = (
+    f"{PREFIX}{name}" for name in ("score", "chance", "position", "rank", "is_kept")
+)
 
 
 def run(
-    spark: SparkSession, config: Config | None, path: str | None, model: PlacementModel, out: str
+    spark: SparkSession,
+    config: Config | None,
+    path: str | None,
+    model: PlacementModel,
+    out: str,
+    conversions: ConversionModel | None = None,
+    top: int = 10,
 ) -> dict[str, Any]:
+    pricing = Pricing.of(conversions, config.bidding.cpa if config and conversions else None)
     with staged(spark, out, "ranking", paths(config, path)) as result:
-        source = Log.read(spark, config, path, model, labelled=False)
-        with source.checked(source.scored(model)) as checked:
-            ranked = with_choices(checked.rows.drop(PROBLEM, WEIGHT, INVERSE_PROPENSITY), model)
+        source = Log.read(spark, config, path, model, labelled=False, pricing=pricing)
+        with ranked(source, model, pricing, top) as (rows, checked):
             if source.is_challenge:
-                with on_disk(ranked):
-                    ranked = ranked.withColumns({"set_id": F.col(SET), "position": F.col(POSITION).cast("int")})
-                    result.table(
-                        "scores", shown(ranked.withColumns({"displayed": F.col(DISPLAYED), "clicked": F.col(CLICKED)}))
-                    )
-                    folder = result.staging
-                    challenge.write_predictions(
-                        ranked.withColumn("score", F.col(SCORE)), folder / "_parts", folder / "predictions.txt.gz"
-                    )
+                _write_for_the_challenge(rows, result)
             else:
-                result.table("scores", shown(ranked))
+                result.table("scores", shown(rows))
             sets, count = checked.sets.agg(F.count("*"), F.sum("size")).collect()[0]
+        count = sets * source.catalogue.size if source.catalogue else count
         summary = {"sets": sets, "candidates": count, "left_out": checked.left_out}
         result.json("summary.json", summary)
     return summary
 
 
-def with_choices(scored: DataFrame, model: PlacementModel) -> DataFrame:
-    return over_sets(scored, [PREFERENCE], partial(choices, model.policy), [SCORE, CHANCE, POSITION])
+@contextmanager
+def ranked(
+    source: Log, model: PlacementModel, pricing: Pricing | None, top: int = 10
+) -> Iterator[tuple[DataFrame, Checked]]:
+    """Every candidate of a table or, with a catalogue, each impression's `top` items."""
+    inputs = [PREFERENCE, VARIANCE, P_CLICK, *[CLICK_VALUE] * bool(pricing)]
+    decimal = source.encoding.columns.decimal
+    source = replace(source, rows=pricing.priced(source.rows, decimal)) if pricing else source
+    if source.catalogue is None:
+        with source.checked(source.scored(model)) as checked:
+            rows = checked.rows.drop(PROBLEM, WEIGHT, INVERSE_PROPENSITY)
+            yield over_sets(rows, inputs, partial(_choices, model.chooser), [SCORE, CHANCE, POSITION]), checked
+        return
+
+    catalogue = source.catalogue
+
+    def with_every_item(requests: DataFrame) -> DataFrame:
+        every = candidates.with_features(catalogue.crossed_with(catalogue.contexts(requests)), source.encoding)
+        return pricing.priced(every, decimal) if pricing else every
+
+    with source.checked(source.hashed(wanted=F.lit(False)).drop(CLICK_VALUE)) as checked:
+        for item, problem in with_every_item(checked.rows.limit(1)).select(ITEM, PROBLEM).dropna().head(1):
+            raise InputError(f"Item {item:.80}: {problem}. Mend the catalogue.")
+        scored = batches.hashed(with_every_item(checked.rows), source.encoding, False, score=scoring.of(model))
+        work, outputs = partial(_best_choices, model.chooser, top), [SCORE, CHANCE, RANK, _IS_KEPT]
+        yield over_sets(scored, inputs, work, outputs, _IS_KEPT, is_grouped=True), checked
 
 
-def shown(ranked: DataFrame) -> DataFrame:
+def shown(rows: DataFrame) -> DataFrame:
     names = {"score": SCORE, "probability": CHANCE, "p_click": P_CLICK, "p_click_sampled": P_SAMPLED}
-    return columns.own_beside(ranked, **{name: F.col(source) for name, source in names.items()})
+    names |= {"click_value": CLICK_VALUE, "ecpm": SCORE} if CLICK_VALUE in rows.columns else {}
+    results = {name: F.col(source) for name, source in names.items()}
+    return columns.own_beside(rows, **results, **{"rank": F.col(RANK).cast("int")} if RANK in rows.columns else {})
 
 
-def choices(chosen: Policy, sets: Block, starts: np.ndarray) -> Block:
-    scores = policy.scores(sets[PREFERENCE], starts, chosen.scale, chosen.bonus)
-    position = np.arange(len(scores))
-    position -= policy.for_each(np.minimum, position, starts)
-    return {SCORE: scores, CHANCE: policy.softmax(scores, starts), POSITION: position}
+def _write_for_the_challenge(rows: DataFrame, result: Output) -> None:
+    with on_disk(rows):
+        rows = rows.withColumns({"set_id": F.col(SET), "position": F.col(POSITION).cast("int")})
+        result.table("scores", shown(rows.withColumns({"displayed": F.col(DISPLAYED), "clicked": F.col(CLICKED)})))
+        scratch, target = result.staging / "_parts", result.staging / "predictions.txt.gz"
+        challenge.write_predictions(rows.withColumn("score", F.col(SCORE)), scratch, target)
+
+
+def _choices(chooser: Chooser, sets: Block, starts: np.ndarray) -> Block:
+    if CLICK_VALUE in sets:
+        scores, chances = chooser.by_money(1000 * sets[P_CLICK] * sets[CLICK_VALUE], sets[VARIANCE], starts)
+    else:
+        scores, chances = chooser.by_clicks(sets[PREFERENCE], sets[VARIANCE], starts)
+    index = np.arange(len(scores))
+    return {SCORE: scores, CHANCE: chances, POSITION: index - policy.for_each(np.minimum, index, starts)}
+
+
+def _best_choices(chooser: Chooser, top: int, sets: Block, starts: np.ndarray) -> Block:
+    """Items that tie stay in the order of their ids."""
+    found = _choices(chooser, sets, starts)
+    first_of_set = np.arange(len(found[SCORE])) - found[POSITION]
+    rank = np.empty(len(first_of_set))
+    rank[np.lexsort([-found[SCORE], first_of_set])] = found[POSITION] + 1
+    return found | {RANK: rank, _IS_KEPT: rank <= top}

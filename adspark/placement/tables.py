@@ -1,0 +1,100 @@
+"""Reads a table of candidates, or of impressions, as typed rows."""
+
+import logging
+
+import numpy as np
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from adspark.config import placement
+from adspark.engine import columns
+from adspark.engine.columns import ITEM, SET, TIME, col
+from adspark.ingest import identifiers, values, where
+from adspark.ingest.listing import Listing
+from adspark.ingest.partitions import Period
+from adspark.ingest.source import Source, Wanted
+from adspark.placement import candidates
+from adspark.placement.catalogue import Catalogue, Used
+from adspark.placement.pricing import Pricing
+from adspark.serving.encoding import Encoding
+from adspark.serving.rows import plain_name
+
+log = logging.getLogger(__name__)
+
+_MOST_UNDECIDED = 0.01
+
+
+def read(
+    reader: Source,
+    listing: Listing,
+    listed: placement.Catalogue | None,
+    encoding: Encoding,
+    labelled: bool,
+    period: Period,
+    pricing: Pricing | None,
+) -> tuple[DataFrame, Encoding, Catalogue | None]:
+    """Unlabelled impressions are only contexts, which need no item if there is a catalogue."""
+    source, nfc = reader.table, encoding.columns.nfc
+    assert isinstance(source, placement.Input)
+    wanted = [*filter(None, [encoding.tokens]), *encoding.columns.fields, *(pricing.columns if pricing else ())]
+    used = Used(list(dict.fromkeys(wanted)), [*encoding.columns.numeric, *(pricing.numbers if pricing else ())])
+    catalogue = None
+    if listed and source.item:
+        catalogue = Catalogue.read(Source(reader.spark, "catalogue", listed), source.item, used, nfc)
+
+    keys = [source.set if source.has_set_ids else None, source.item if labelled or not catalogue else None]
+    if labelled:
+        keys += [
+            None if source.item else source.displayed,
+            source.clicked,
+            source.propensity,
+            source.weight,
+            source.time,
+        ]
+    optional = ["weight"] if labelled and not source.weight else []
+    rows = _rows(
+        reader,
+        listing,
+        Wanted([*filter(None, keys), *(catalogue.context if catalogue else used.columns)], optional, nfc),
+    )
+    if source.time and labelled:
+        rows = candidates.with_time(rows, source)
+    if source.item and not source.has_set_ids:
+        rows = rows.withColumn(SET, _id_by_content(rows))
+    if source.item and (labelled or not catalogue):
+        rows = rows.withColumn(
+            ITEM, identifiers.text(values.without_missing(rows, [source.item], source.missing), source.item)
+        )
+        catalogue = catalogue or Catalogue.of_log(rows, source.item, used)
+    if catalogue and source.item and labelled:
+        rows = columns.flag(
+            catalogue.joined_to(rows, source.item), [(F.col(ITEM).isNull(), f"'{source.item}' is empty")]
+        )
+    elif catalogue:
+        rows = catalogue.with_first_item(rows)
+
+    rows, encoding = candidates.from_table(rows, source, encoding, labelled, used.numbers)
+    if source.time and labelled:
+        rows = candidates.with_time_of_set(rows, source)
+        is_within = F.coalesce((F.col(TIME) >= period.start) & (F.col(TIME) < period.end), F.lit(True))
+        rows = columns.filter_here(rows, is_within)
+    return rows, encoding, catalogue
+
+
+def _rows(reader: Source, listing: Listing, wanted: Wanted) -> DataFrame:
+    rows = reader.read(listing, wanted)
+    if rows is None:
+        raise reader.is_empty()
+    if reader.table.where:
+        filtered, undecided = np.sum([(0, 0), *rows.left_out.values()], axis=0).tolist()
+        log.info("  input.where left out %s rows", f"{filtered + undecided:,}")
+        where.require_decided("input", rows.frame.count() if undecided else 0, undecided, _MOST_UNDECIDED)
+    return rows.frame
+
+
+def _id_by_content(rows: DataFrame) -> Column:
+    """A hash of the whole row, and its number among those that are just like it. So it doesn't change when the log
+    grows, or its files are put in another order, or 7 is saved as 7.0."""
+    cells = [col(name).cast("string") for name in sorted(columns.own(rows), key=plain_name)]
+    content = F.xxhash64(F.regexp_replace(F.lower(F.concat_ws("|", *cells)), r"([.,]0+)?(\|+|\z)", "|"))
+    return F.concat_ws("-", F.hex(content), F.row_number().over(Window.partitionBy(content).orderBy(content)))
