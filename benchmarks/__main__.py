@@ -18,6 +18,7 @@ BENCHMARKS = {
     "revenue": "revenue:simulated",
     "real-revenue": "revenue:real",
     "policies": "policies:studies",
+    "members": "policies:members",
     "coverage": "policies:coverage",
     "loop": "loop:nights",
     "loop-vw": "loop:against_vw",

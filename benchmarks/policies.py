@@ -1,14 +1,20 @@
 """What the ensemble and the post-processing add, what sharding costs, and whether the intervals cover. Simulated."""
 
 import itertools
+import os
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from adspark.config.placement import Training
 from adspark.maths import off_policy, policy
 from adspark.maths.dataset import LocalDataset
 from adspark.maths.linear import sigmoid
+from adspark.placement import learning
+from adspark.serving.encoding import Encoding
+from adspark.serving.features import Features
 from adspark.simulate import ad_world
 from adspark.simulate.placement_world import World, true_value
 from benchmarks import lab
@@ -50,6 +56,24 @@ def studies() -> None:
     )
     members = [true_value(test, chances(column[:, None], starts)) for column in margins.T]
     show("one member", {"mean": np.mean(members), "worst": min(members), "best": max(members)})
+
+
+def members() -> None:
+    """A table's defaults with one member and with ten, on the simulator and on the challenge's real sample."""
+    world = lab.candidates(World(sets=150_000), displayed_only=True)
+    logs = {"simulated": (list(world["buckets"]), world["clicked"], 50_000)}
+    if folder := os.environ.get("ADSPARK_TEST_DATA"):
+        lines = Path(folder, "criteo-ad-placement/train_logged_only_20000.txt").read_text().splitlines()
+        encoding = Encoding(Features(), "features", True, ("0", "1"))
+        buckets = [np.array(sorted(encoding.describe(line.partition("|f")[2]))) for line in lines]
+        logs["real"] = buckets, np.array(["|l 0.001" in line for line in lines]), 4027
+    for (name, (buckets, clicked, held_out)), count in itertools.product(logs.items(), (1, 10)):
+        recipe = learning.Recipe(Training(members=count), learning.CHOSEN_FOR_TABLES, is_the_winners=False)
+        blocks, label = lab.sharded(buckets[held_out:], clicked[held_out:], 1), clicked[held_out:]
+        found = learning.learn(blocks, recipe, len(label), int(label.sum()), None)
+        p = sigmoid(policy.log_odds(lab.margins(found.ensemble, buckets[:held_out])) + found.calibration)
+        chosen = {"l1": found.settings.l1, "passes": found.settings.passes}
+        show(f"{name}, {count} members", chosen | {"held-out loss": lab.log_loss(p, clicked[:held_out])})
 
 
 def coverage() -> None:

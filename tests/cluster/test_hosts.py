@@ -130,7 +130,7 @@ def test_a_policy_that_loses_a_worker_ranks_like_a_local_one(cluster, cli, spark
 
 def test_folders_that_the_workers_do_not_share_are_refused(cluster, bucket, logs, tmp_path):
     out = ["--out", f"file:/tmp/{bucket.name}"]  # each host has a /tmp
-    printed = cluster.submit("jobs/simulate.py", "conversions", "--days", 2, "--clicks-per-day", 50, *out, status=2)
+    printed = cluster.submit("jobs/simulate.py", "conversions", "--days", 2, "--clicks-per-day", 100, *out, status=2)
     assert "storage that the driver and all the executors share" in printed
     config = shutil.copytree(logs, tmp_path / "logs") / "config.toml"
     printed = cluster.submit("jobs/train.py", "--config", config, *AS_OF, "--out", f"{bucket.uri}/model", status=2)
