@@ -7,6 +7,7 @@ from pyspark.sql import functions as F
 
 from adspark import times
 from adspark.config.conversion import Config
+from adspark.conversion import keys
 from adspark.conversion.attribution import tie_breakers, window_of
 from adspark.conversion.checks import shared_ids
 from adspark.engine import columns
@@ -41,10 +42,23 @@ def screened(events: DataFrame, config: Config, as_of: int, start: int, recent_f
     status = F.when(F.col(SEEN) >= as_of, "after_as_of").when(F.col(PROBLEM).isNotNull(), "invalid")
     events = events.withColumn(STATUS, status)
     is_anonymous = F.col(USER).isNull()
-    if config.conversions:
+    counts = F.col(STATUS).isNull() & ~is_anonymous
+    clicker = F.when(counts & is_wanted & (F.col(SIDE) == "clicks") & F.lit(bool(config.conversions)), F.col(USER))
+    suspected = keys.Suspicions(False, False)
+    if config.conversions or _has_ids(config):
+        suspected = keys.scan(events, clicker, F.col(TIME) >= recent_from, _hashed_id(counts))
+    if suspected.shared_users:
         is_anonymous |= _has_shared_user(events.where(is_wanted), recent_from)
     events = events.withColumn(STATUS, F.coalesce(STATUS, F.when(is_anonymous, "anonymous")))
-    return with_duplicates(events, config).where(is_wanted)
+    return (_with_repeats_judged(events, config) if suspected.repeated_ids else events).where(is_wanted)
+
+
+def _has_ids(config: Config) -> bool:
+    return any(section.id for section in config.logs.values())
+
+
+def _hashed_id(counts: Column) -> Column:
+    return F.when(counts & F.col(ID).isNotNull(), F.xxhash64(*_KEY))
 
 
 def _has_shared_user(events: DataFrame, recent_from: int) -> Column:
@@ -65,13 +79,17 @@ def _has_shared_user(events: DataFrame, recent_from: int) -> Column:
 
 def with_duplicates(events: DataFrame, config: Config) -> DataFrame:
     """Among events that have no STATUS yet, one that repeats a remembered id becomes a duplicate."""
-    has_id = F.col(STATUS).isNull() & F.col(ID).isNotNull()
-    if not any(section.id for section in config.logs.values()):
-        return events
-    repeated = events.where(has_id).groupBy(F.xxhash64(*_KEY)).count().where(F.col("count") > 1)
-    if repeated.isEmpty():  # then whole rows need no sort
-        return events
+    if (
+        _has_ids(config)
+        and keys.scan(events, F.lit(None), F.lit(False), _hashed_id(F.col(STATUS).isNull())).repeated_ids
+    ):
+        return _with_repeats_judged(events, config)
+    return events
 
+
+def _with_repeats_judged(events: DataFrame, config: Config) -> DataFrame:
+    """This sorts whole rows."""
+    has_id = F.col(STATUS).isNull() & F.col(ID).isNotNull()
     # A value that many users share is a placeholder. The rows of a joined log are told apart by their times.
     owner = F.col(USER) if config.conversions else F.col(TIME)
     owners = events.where(has_id).groupBy(*_KEY).agg(F.count_distinct(owner).alias(_OWNERS))

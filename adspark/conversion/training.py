@@ -16,7 +16,7 @@ from adspark.conversion.checks.labels import LabelCounts, ShortHistoryError
 from adspark.conversion.methods import sales
 from adspark.conversion.methods.fitter import Fitter, Span, Starts, cut_at_gaps
 from adspark.conversion.outcomes import Outcomes
-from adspark.engine.blocks import SparkDataset, cache_columns
+from adspark.engine.blocks import SparkDataset, cache_columns, evenly
 from adspark.engine.columns import BUCKETS, CONTENT, DELAY, GAP_FROM, GAP_TO, KNOWN_FOR, PREFIX, TIME, WEIGHT, WINDOW
 from adspark.errors import InputError
 from adspark.maths.dataset import Dataset
@@ -67,7 +67,7 @@ def blocks_of(clicks: DataFrame, config: Config, as_of: int) -> AbstractContextM
     partitions = config.training.partitions or clicks.sparkSession.sparkContext.defaultParallelism
     if config.training.keep_pending < 1:
         clicks = _thinned(clicks, config.training.keep_pending)
-    rows = clicks.repartition(partitions, CONTENT).select(
+    rows = evenly(clicks, partitions, CONTENT).select(
         F.col(BUCKETS).alias("buckets"),
         ((as_of - F.col(TIME)) / times.DAY).alias("age_days"),
         (F.col(KNOWN_FOR) / times.DAY).alias("elapsed_days"),

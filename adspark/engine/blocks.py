@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import pyarrow as pa
 from py4j.protocol import Py4JError
 from pyspark import RDD, Broadcast, StorageLevel
@@ -66,6 +67,12 @@ def cache_columns(frame: DataFrame) -> AbstractContextManager["SparkDataset"]:
             yield scoring.to_block(batch, batch.schema.names)
 
     return cache_blocks(frame, blocks)
+
+
+def evenly(frame: DataFrame, partitions: int, key: str) -> DataFrame:
+    """A cached frame that a shuffle has spread, in so many partitions. It needs no other shuffle if they divide."""
+    has = frame._jdf.queryExecution().toRdd().getNumPartitions()
+    return frame.coalesce(partitions) if has and has % partitions == 0 else frame.repartition(partitions, key)
 
 
 def spread(frame: DataFrame, key: Column, partitions: int) -> DataFrame:
@@ -168,6 +175,22 @@ class SparkDataset:
             return total.value
         finally:
             task.shared.destroy()
+
+    def has_repeats(self, hashes: Callable[[Block], np.ndarray]) -> bool:
+        """Whether any of the blocks' hashes occurs twice. They cross the shuffle as arrays, not row by row."""
+        partitions = self._blocks.getNumPartitions()
+
+        def dealt(blocks: Iterable[Block]) -> Iterator[tuple[int, np.ndarray]]:
+            own = np.sort(np.concatenate([np.zeros(0, np.int64), *map(hashes, blocks)]).view(np.uint64))
+            edges = np.arange(1, partitions, dtype=np.uint64) * np.uint64((2**64 - 1) // partitions)
+            return enumerate(np.split(own, np.searchsorted(own, edges)))
+
+        def has_any(parts: Iterable[tuple[int, np.ndarray]]) -> list[bool]:
+            own = np.sort(np.concatenate([part for _, part in parts]), kind="stable")
+            return [bool((own[1:] == own[:-1]).any())]
+
+        shuffled = self._blocks.mapPartitions(dealt).partitionBy(max(partitions, 1), lambda home: home)
+        return partitions > 0 and any(shuffled.mapPartitions(has_any).collect())
 
     def require_room(self, parameter_bytes: int, copies: int) -> None:
         smaller = "or use fewer bits or crosses"

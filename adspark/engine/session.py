@@ -14,7 +14,7 @@ from typing import Any
 from pyspark import SparkContext
 from pyspark.sql import DataFrame, SparkSession
 
-from adspark.engine import memory
+from adspark.engine import class_archive, memory
 from adspark.errors import InputError
 
 # Results depend on these, and their defaults differ between Spark versions and clusters.
@@ -33,6 +33,9 @@ _PINNED = {
     "spark.sql.execution.arrow.pyspark.enabled": "true",
     "spark.sql.codegen.hugeMethodLimit": "8000",  # the JVM won't compile a longer method, and hashing makes them
 }
+# On a few cores the JVM's optimising compiler competes with the job. With less inlining it needs half the time, and the
+# code is as fast.
+_LESS_INLINING = "-XX:MaxInlineLevel=5 -XX:FreqInlineSize=100 -XX:InlineSmallCode=1000"
 _NO_RDDS = "adspark needs RDDs, which Spark Connect lacks: run it with spark-submit or on a classic Spark session."
 
 
@@ -46,11 +49,11 @@ def start() -> SparkSession:
         return _require_rdds(SparkSession.getActiveSession() or SparkSession.builder.getOrCreate())
     if active := SparkSession.getActiveSession():
         return _require_rdds(active)
-    _require_java()
+    settings = _local_settings(_java_banner())
     os.environ["PYSPARK_PYTHON"] = sys.executable
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     with _held_stderr():
-        return SparkSession.builder.config(map={**_local_settings(), **_PINNED}).getOrCreate()
+        return SparkSession.builder.config(map={**settings, **_PINNED}).getOrCreate()
 
 
 def for_job() -> SparkSession:
@@ -111,17 +114,18 @@ def _held_stderr() -> Iterator[None]:
             os.close(original)
 
 
-def _local_settings() -> dict[str, str]:
+def _local_settings(java_banner: str) -> dict[str, str]:
     # Training data lives outside the heap, in mapped files and Python, so the heap takes a small share.
     heap_mb = max(1024, memory.total() // 10 // 2**20)
     logging = Path(__file__).with_name("log4j2.properties").as_uri()
+    java_options = f"-Dlog4j2.configurationFile={logging} -XX:+UseParallelGC -Xlog:disable {_LESS_INLINING}"
     return {
         "spark.app.name": "adspark",
         "spark.master": f"local[{os.environ.get('ADSPARK_CORES', '*')}]",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.memory": os.environ.get("ADSPARK_DRIVER_MEMORY", f"{heap_mb}m"),
-        "spark.driver.extraJavaOptions": f"-Dlog4j2.configurationFile={logging} -XX:+UseParallelGC -Xlog:disable",
+        "spark.driver.extraJavaOptions": f"{java_options} {class_archive.option(java_banner)}",
         "spark.executor.killOnFatalError.depth": "0",  # so that a task that fills the heap can say where
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
@@ -135,10 +139,11 @@ def _local_settings() -> dict[str, str]:
     }
 
 
-def _require_java() -> None:
+def _java_banner() -> str:
     home = os.environ.get("JAVA_HOME")
     java = shutil.which("java", path=os.path.join(home, "bin") if home else None)
     banner = subprocess.run([java, "-version"], capture_output=True, text=True).stderr if java else ""
     version = re.search(r'version "(\d+)', banner)
     if version is None or int(version[1]) < 17:
         raise InputError("adspark needs Java 17 or later: install it, and put java on PATH or set JAVA_HOME to it.")
+    return banner

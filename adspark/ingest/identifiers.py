@@ -17,6 +17,10 @@ _MACRO = r"^(\$?\{+[A-Za-z_.:]+\}+|\[[A-Za-z_]+\]|%%\w+%%|__[A-Z_]+__)\z"
 
 def text(frame: DataFrame, name: str) -> Column:
     """Null if it is empty, or a word for null."""
+    return _unless_plain(frame, name, _normalised(frame, name))
+
+
+def _normalised(frame: DataFrame, name: str) -> Column:
     kind = values.type_of(frame, name)
     value = F.lower(F.hex(col(name))) if isinstance(kind, T.BinaryType) else values.text(frame, name)
     if isinstance(kind, T.StringType):
@@ -27,12 +31,24 @@ def text(frame: DataFrame, name: str) -> Column:
 
 def of_someone(frame: DataFrame, name: str) -> Column:
     """Null too if it is all zeros or a placeholder, which many users or orders would share."""
+    if isinstance(values.type_of(frame, name), T.IntegralType):
+        return F.when(~col(name).isin(0, -1), col(name).cast("string"))
     raw = F.trim(
         F.hex(col(name)) if isinstance(values.type_of(frame, name), T.BinaryType) else col(name).cast("string")
     )
     is_macro = F.substring(raw, 1, 1).isin(*"${[%_") & raw.rlike(_MACRO)
     names_nobody = (F.btrim(raw, F.lit("0-.")) == "") | F.lower(raw).isin(*_PLACEHOLDERS) | is_macro
-    return F.when(~names_nobody, text(frame, name))
+    return _unless_plain(frame, name, F.when(~names_nobody, _normalised(frame, name)))
+
+
+def _unless_plain(frame: DataFrame, name: str, normalised: Column) -> Column:
+    """Most ids are short and end in a digit, and no rule here changes those. Finding that out costs far less."""
+    value = col(name)
+    if not isinstance(values.type_of(frame, name), T.StringType):
+        return normalised
+    is_plain = F.substring(value, -1, 1).between("1", "9") & (F.octet_length(value) < _SHORTEST_DIGEST)
+    is_plain &= (value >= "0") & ~value.contains(".") & ~value.contains("@")  # no space or sign comes first
+    return F.when(is_plain, value).otherwise(normalised)
 
 
 def has_lost_digits(frame: DataFrame, name: str) -> Column:

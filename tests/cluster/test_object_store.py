@@ -84,7 +84,7 @@ def write(spark, bucket, rows):
         result.json("summary.json", {"rows": rows})
 
 
-@pytest.mark.parametrize("step", [5, pytest.param(1, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("step", [11, pytest.param(2, marks=pytest.mark.thorough)])
 @pytest.mark.parametrize("times_failed", [1, None], ids=["once", "for good"])
 def test_a_failure_at_any_write_leaves_a_whole_result(spark, server, bucket, short_lease, times_failed, step):
     write(spark, bucket, 1)

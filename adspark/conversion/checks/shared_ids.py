@@ -7,9 +7,14 @@ _TIMES_THE_USUAL = 20  # so that in a log of few users, none stands out
 MOST_IDS = round(1 / _LEAST_SHARE)
 
 
+def least_clicks(clicks: int) -> float:
+    """That an id must have to be suspected, in a log of so many."""
+    return max(LEAST_CLICKS, _LEAST_SHARE * clicks)
+
+
 def find(busiest: dict[str, int], users: int, clicks: int) -> dict[str, int]:
     """Those of the busiest user ids, given with their clicks, that can't be one person's."""
-    suspects = {user: count for user, count in busiest.items() if count >= max(LEAST_CLICKS, _LEAST_SHARE * clicks)}
+    suspects = {user: count for user, count in busiest.items() if count >= least_clicks(clicks)}
     others = users - len(suspects)
     if others < _TIMES_THE_USUAL:
         return {}
