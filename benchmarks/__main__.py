@@ -31,6 +31,8 @@ BENCHMARKS = {
     "night": "night:second_night",
     "night-values": "night:with_values",
     "estimate": "revenue:bids",
+    "first-pass": "whole_jobs:first_pass",
+    "tiny": "whole_jobs:tiny",
     "train": "jobs:train",
     "backtest": "jobs:backtest",
     "placement": "jobs:placement",

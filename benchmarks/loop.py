@@ -95,7 +95,8 @@ def objections(world: World, day: int, log: Block, new: Model, live: Model | Non
     context, place = rows["row"] // world.ads, rows["ad"] - candidates["ad"][0]
     row, is_listed, p_click = context * world.ads + np.maximum(place, 0), place >= 0, new.p_click(candidates)
     sets = {"clicked": rows["clicked"], "weight": np.ones(len(row)), "inverse_propensity": 1 / rows["propensity"]}
-    sets |= {"p_click": new.p_click(rows), "logging_chance": rows["propensity"], "logging_direct": new.p_click(rows)}
+    sets |= {"p_click": new.p_click(rows), "logging_chance": rows["propensity"] * is_listed}
+    sets["logging_direct"] = sets["p_click"] * is_listed
     policies = {"new": new.chances(candidates), "uniform": np.full(len(p_click), 1 / world.ads)}
     if live:
         policies["current"], sets["current_p_click"] = live.chances(candidates), live.p_click(rows)

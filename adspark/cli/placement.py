@@ -57,6 +57,8 @@ def train(
     if registry:
         if resume or as_of is None:
             raise InputError("--registry needs --as-of, and takes the place of --resume.")
+        if settings and settings.input.time and not settings.training.hold_out:
+            raise InputError("With training.hold_out = false, the gate would have nothing to judge on. Leave it out.")
         earlier = Registry(Location(spark, registry)).latest_before(as_of, PlacementModel.KIND)
         start = train.to_go_on_from(PlacementModel.from_artifact(earlier) if earlier else None, settings)
     model = train.run(spark, settings, path, out, start, as_of)
@@ -74,7 +76,9 @@ def tune(
     spark, settings = _begin(config)
     tuned = tune.run(spark, settings, path, log.read_model(spark, model), out, as_of)
     tuning = tuned.tuning
-    assert tuning is not None
+    if tuning is None:
+        print("The policy is unchanged.")
+        return
     rows = [
         [name, *(f"{value:,g}" for value in (policy.scale, policy.shift, policy.bonus)), number(ips, ".5f")]
         for name, policy, ips in [

@@ -169,7 +169,9 @@ class Location:
             yield
         except Py4JJavaError as error:
             # A local file that may not be read is reported as not found, too.
-            is_missing = "FileNotFound" in error.java_exception.getClass().getName() and "denied" not in str(error)
+            is_missing = "FileNotFound" in error.java_exception.getClass().getName() and "Permission denied" not in str(
+                error
+            )
             kind = MissingFileError if is_missing else InputError
             mistake = kind(f"Can't {verb} {self}: {error.java_exception.getMessage()}. {cure}.")
             raise outages.explain(str(error)) or mistake from None
@@ -195,10 +197,20 @@ class Location:
                 stream = codec.createInputStream(stream)
             return bytes(stream.readNBytes(size))
 
-    def create(self) -> Any:
-        """The context of a stream with `write(bytes)`."""
+    @contextmanager
+    def create(self) -> Iterator[Any]:
+        """A stream with `write(bytes)`. On an object store, closing it after a failure would publish what it has."""
         with self._naming_failures("write"):
-            return closing(self._fs.create(self._path, True))
+            stream = self._fs.create(self._path, True)
+        try:
+            yield stream
+        except BaseException:
+            if stream.hasCapability("fs.capability.outputstream.abortable"):
+                stream.abort()
+            elif not self.is_on_object_store:
+                stream.close()
+            raise
+        stream.close()
 
     def write_bytes(self, data: bytes) -> None:
         with self.create() as stream:
@@ -219,7 +231,7 @@ class Location:
         aside = self.parent / f".{self.name}.{uuid.uuid4().hex}{PARTIAL}"
         try:
             aside.write_bytes(data)
-            aside.replace(self)
+            aside._replace(self)
         except Exception:
             aside.delete()
             raise
@@ -245,15 +257,15 @@ class Location:
             for entry in self.iterdir():
                 entry.move(target / entry.name)
             self.delete()
+        elif self.is_on_object_store:  # both are copies of one file, which may be too large to fetch
+            target.delete()
+            self.move(target)
         else:
-            self.replace(target)
+            self._replace(target)
 
-    def replace(self, target: "Location") -> None:
-        """Moves a file in the place of another. A reader finds the old one or the new, whatever fails."""
-        if self.is_on_object_store:
-            target.write_bytes(self.read_bytes())
-            self.delete()
-        elif not self.rename(target):  # HDFS overwrites only when it is told to
+    def _replace(self, target: "Location") -> None:
+        """Renames a file onto another, in one step. An object store can't."""
+        if not self.rename(target):  # HDFS overwrites only when it is told to
             hadoop = self._jvm.org.apache.hadoop.fs
             options = cast(Any, self.spark.sparkContext._gateway).new_array(hadoop.Options.Rename, 1)
             options[0] = hadoop.Options.Rename.OVERWRITE

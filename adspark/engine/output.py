@@ -158,6 +158,7 @@ def _fits(name: str, pattern: str) -> bool:
 
 def _take_over(folder: Location, kind: str, turn: Turn) -> None:
     """Finishes or removes what other jobs left, and refuses a folder that holds something else."""
+    _require_kind(swap.read_manifest(folder), folder, kind)  # before a running job of the right kind is disturbed
     for entry in folder.children():
         if entry.name.endswith(PARTIAL):
             entry.delete()
@@ -165,9 +166,13 @@ def _take_over(folder: Location, kind: str, turn: Turn) -> None:
             (entry / _CLAIM).delete()
             with suppress(swap.LostFilesError):
                 swap.install(entry, folder, turn)
-    manifest = swap.read_manifest(folder)
+    manifest = swap.read_manifest(folder) or swap.read_manifest(folder / swap.EARLIER)
     if manifest is None and not all(_is_left_over(entry.name) for entry in folder.children()):
         raise InputError(f"{folder} is not empty, and adspark did not write it. Give a new or empty folder.")
+    _require_kind(manifest, folder, kind)
+
+
+def _require_kind(manifest: swap.Manifest | None, folder: Location, kind: str) -> None:
     if manifest is not None and manifest.get("kind") != kind:
         raise InputError(f"{folder} holds another kind of result ({manifest.get('kind')}). Give another folder.")
 

@@ -44,11 +44,13 @@ def install(staging: Location, folder: Location, turn: Turn) -> None:
     elif sealed or arriving:
         if not arriving and (earlier := _move_entries(folder, folder / EARLIER, staging / _LEAVING, turn)):
             (folder / EARLIER / MANIFEST).put_json(earlier)
-        manifest = _move_entries(staging, folder, staging / _ARRIVING, turn)
-        assert manifest is not None
-        _require_files(folder, manifest, staging)
-        turn.confirm()
-        (folder / MANIFEST).put_json(manifest)
+        has_arrived = arriving and read_manifest(folder)  # then it is live, and only the clearing up is left
+        if not has_arrived:
+            manifest = _move_entries(staging, folder, staging / _ARRIVING, turn)
+            assert manifest is not None
+            _require_files(folder, manifest, staging, turn)
+            turn.confirm()
+            (folder / MANIFEST).put_json(manifest)
         for outdated in (folder / EARLIER / MANIFEST, folder / EARLIER):
             outdated.delete()
     staging.delete()
@@ -86,14 +88,19 @@ def _move_entries(source: Location, target: Location, journal: Location, turn: T
 
 
 def sizes_of(folder: Location, entries: list[str]) -> dict[str, int]:
-    """Of the files in these entries, by their paths below the folder. Hadoop's hidden checksums are left out."""
+    """Of the files in these entries, by their paths below the folder. Hadoop's own files are left out."""
     files = {file.uri[len(folder.uri) + 1 :]: file for file in folder.all_files() if not file.name.startswith(".")}
-    return {path: file.size for path, file in files.items() if path.partition("/")[0] in entries}
+    return {
+        path: file.size
+        for path, file in files.items()
+        if path.partition("/")[0] in entries and "/_temporary/" not in path
+    }
 
 
-def _require_files(folder: Location, manifest: Manifest, staging: Location) -> None:
+def _require_files(folder: Location, manifest: Manifest, staging: Location, turn: Turn) -> None:
     """What fails this can never be finished, so it is dropped, and a rerun starts afresh."""
-    if sizes_of(folder, manifest["entries"]) != manifest.get("files"):
+    if "files" in manifest and sizes_of(folder, manifest["entries"]) != manifest["files"]:
+        turn.confirm()
         for name in manifest["entries"]:
             (folder / name).delete()
         staging.delete()

@@ -15,6 +15,7 @@ from adspark.engine.columns import (
     CONTENT,
     DISPLAYED,
     INVERSE_PROPENSITY,
+    ITEM,
     PROBLEM,
     SET,
     TIME,
@@ -42,12 +43,10 @@ def from_table(
     numbers = [*numeric, *filter(None, [source.propensity, weight_name] if labelled else [])]
     stated, earlier = Dialect(decimal=source.decimal), Dialect(decimal=encoding.columns.decimal)
     decimal = dialect.detect(raw, "input", [], numbers, stated, earlier).decimal
-    keys = [source.set, source.displayed, source.clicked, source.propensity, weight_name]
+    keys = [source.displayed, source.clicked, source.propensity, weight_name]
     raw = values.without_missing(raw, [name for name in keys if name and name in raw.columns], source.missing)
     encoding = replace(encoding, columns=replace(encoding.columns, decimal=decimal))
     frame = with_features(raw, encoding)
-    if source.has_set_ids:
-        frame = _with_set(frame, source.set)
     if not labelled:
         nothing = dict.fromkeys((INVERSE_PROPENSITY, WEIGHT), F.lit(None).cast("double"))
         return frame.withColumns({DISPLAYED: F.lit(False), CLICKED: F.lit(False)} | nothing), encoding
@@ -76,7 +75,8 @@ def with_time_of_set(rows: DataFrame, source: Input) -> DataFrame:
     return columns.flag(rows, [(F.col(TIME).isNull(), unread)])
 
 
-def _with_set(frame: DataFrame, name: str) -> DataFrame:
+def with_set(rows: DataFrame, source: Input) -> DataFrame:
+    name, frame = source.set, values.without_missing(rows, [source.set], source.missing)
     problems = [
         (F.col(SET).isNull(), f"'{name}' is empty"),
         (identifiers.has_lost_digits(frame, name), f"'{name}' has lost digits to rounding (export it as text)"),
@@ -153,5 +153,6 @@ def summarise_sets(rows: DataFrame, labelled: bool) -> DataFrame:
 def with_content(rows: DataFrame) -> DataFrame:
     """A hash of the displayed candidate, which tells a set from one in another log that happens to have its id."""
     hashed_columns = [CONTENT] if CONTENT in rows.columns else []
-    content = F.xxhash64(SET, CLICKED, F.round(F.log(INVERSE_PROPENSITY), 4), F.trim(TOKENS), *hashed_columns)
+    shown = [F.col(ITEM)] if ITEM in rows.columns else [F.trim(TOKENS), *hashed_columns]  # a catalogue may change
+    content = F.xxhash64(SET, CLICKED, F.round(F.log(INVERSE_PROPENSITY), 4), *shown)
     return rows.withColumn(CONTENT, F.when(F.col(DISPLAYED), content))

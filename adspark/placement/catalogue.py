@@ -21,7 +21,6 @@ from adspark.placement.candidates import MAX_CANDIDATES
 log = logging.getLogger(__name__)
 
 _LOGGED = f"{PREFIX}logged"
-_MOST_UNLISTED = 0.9  # of the impressions. Ads that have ended may be many, but with more the ids don't match.
 
 
 class Used(NamedTuple):
@@ -100,12 +99,13 @@ class Catalogue:
         return spread.crossJoin(F.broadcast(self.items))
 
     @staticmethod
-    def require_most_listed(impressions: DataFrame) -> None:
+    def check_listed(impressions: DataFrame, is_first_use: bool) -> None:
+        """Once a model has been trained, the ids are known to match, and all of the ads may simply have ended."""
         is_unlisted = ~F.col(IS_LISTED)
         counts = impressions.agg(F.count("*"), F.count_if(is_unlisted), F.min(F.when(is_unlisted, F.col(ITEM))))
         total, unlisted, example = counts.collect()[0]
         account = f"{unlisted:,} of {total:,} impressions show an item that is not in the catalogue"
-        if unlisted > _MOST_UNLISTED * total:
+        if unlisted == total > 0 and is_first_use:
             raise InputError(f"{account}, such as {example!r:.80}. Check input.item and catalogue.item.")
         if unlisted:
             log.info(

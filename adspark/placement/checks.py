@@ -40,10 +40,14 @@ class _Sums(NamedTuple):
     extra_loss: float
     extra_loss_squared: float
     direct: float
+    logging_direct: float
 
 
-def judge(sets: Dataset, has_current: bool, max_mean_shift: float) -> Judgement:
-    """A block is as for `off_policy.measure`, with the new model's `p_click`, and perhaps `current_p_click`."""
+def judge(sets: Dataset, has_current: bool, max_mean_shift: float, more_exploring: float = 0.0) -> Judgement:
+    """A block is as for `off_policy.measure`, with the new model's `p_click`, and perhaps `current_p_click`.
+
+    `more_exploring` is the share of its choices that the user has newly given up to exploration.
+    """
     rivals = [*[CURRENT] * has_current, LOGGING]
     sums = _Sums(*sets.aggregate(_summed, operator.add))
     results = off_policy.measure(sets, [NEW, *rivals, UNIFORM]) if sums.weight else {}
@@ -54,10 +58,13 @@ def judge(sets: Dataset, has_current: bool, max_mean_shift: float) -> Judgement:
         return Judgement([reason], []) if has_current else Judgement([], [reason])
 
     objections, findings = _of_click_model(sums, has_current, max_mean_shift), []
+    if sums.direct < (_LEAST_OWN_ESTIMATE - more_exploring) * sums.logging_direct:
+        fewer = 1 - sums.direct / sums.logging_direct
+        objections.append(f"By its own click model, it gets {fewer:.0%} fewer clicks than the log.")
     for name in rivals:
         rival = results[name]
         lead = f"{rival['lead']:+.5f} ({rival['lead_low']:+.5f} to {rival['lead_high']:+.5f})"
-        if rival["lead_is_clear"] and rival["lead"] < -_MOST_IPS_DECREASE * rival["ips"]:
+        if rival["lead_is_clear"] and rival["lead"] < -(_MOST_IPS_DECREASE + more_exploring) * rival["ips"]:
             objections.append(f"Its IPS is below the {name} policy's: its lead is {lead}.")
         elif results[NEW]["is_supported"] and rival["is_supported"]:
             findings.append(f"Its lead in IPS over the {name} policy is {lead}.")
@@ -75,8 +82,6 @@ def _of_click_model(sums: _Sums, has_current: bool, max_mean_shift: float) -> li
     variance = max(sums.log_p_squared / sums.weight - mean**2, 1e-12)
     if sums.log_p_of_clicks / sums.clicks - mean < -_Z99 * np.sqrt(variance / sums.click_count):
         objections.append("Its click model runs against the clicks: what it rates higher is clicked less.")
-    if sums.direct < _LEAST_OWN_ESTIMATE * sums.p:
-        objections.append(f"By its own click model, it gets {1 - sums.direct / sums.p:.0%} fewer clicks than the log.")
     if not has_current:
         return objections
     if sums.extra_loss > max(_MOST_LOSS_INCREASE * sums.loss_of_q, _Z99 * np.sqrt(sums.extra_loss_squared)):
@@ -102,4 +107,4 @@ def _terms(sets: Block) -> list[np.ndarray]:
     loss_of_p, loss_of_q = (-s * np.log(np.where(y, each, 1 - each)) for each in (p, q))
     extra, log_p = loss_of_p - loss_of_q, np.log(p)
     of_clicks = [y, s, s * y, s * p, s * q, s * log_p, s * log_p**2, s * y * log_p]
-    return [*of_clicks, loss_of_q, extra, extra**2, s * sets[f"{NEW}_direct"]]
+    return [*of_clicks, loss_of_q, extra, extra**2, s * sets[f"{NEW}_direct"], s * sets[f"{LOGGING}_direct"]]

@@ -10,7 +10,18 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from adspark.engine.blocks import SparkDataset, cache_columns
-from adspark.engine.columns import CLICKED, DISPLAYED, INVERSE_PROPENSITY, IS_LISTED, ITEM, PREFIX, SET, WEIGHT, col
+from adspark.engine.columns import (
+    CLICKED,
+    DISPLAYED,
+    INVERSE_PROPENSITY,
+    IS_LISTED,
+    ITEM,
+    PREFIX,
+    ROW,
+    SET,
+    WEIGHT,
+    col,
+)
 from adspark.maths import policy
 from adspark.maths.dataset import Block
 from adspark.placement import batches, candidates, scoring
@@ -40,8 +51,8 @@ class OverSets(NamedTuple):
     rates: Sequence[str] = ()  # and those that are the same throughout a set
 
 
-def logging() -> Columns:
-    return Columns(F.col(WEIGHT) / F.col(INVERSE_PROPENSITY), P_CLICK)
+def logging(share: Column | float = 1.0) -> Columns:
+    return Columns(F.col(WEIGHT) / F.col(INVERSE_PROPENSITY) * share, F.col(P_CLICK) * share)
 
 
 def displayed(source: Log, checked: Checked, model: PlacementModel) -> DataFrame:
@@ -83,7 +94,9 @@ def at_displayed(
     scored = batches.hashed(every, source.encoding, False, score=scoring.of(model, shifts))
     found = over_sets(scored, task.inputs, task.work, outputs, DISPLAYED, is_grouped=True)
     found = found.select(F.col(SET).alias(_CONTEXT), ITEM, *outputs)
-    joined = impressions.select(*OUTCOME, P_CLICK, IS_LISTED, _CONTEXT, ITEM).join(found, [_CONTEXT, ITEM], "inner")
+    joined = impressions.select(*OUTCOME, *[ROW] * (ROW in rows.columns), P_CLICK, IS_LISTED, _CONTEXT, ITEM).join(
+        found, [_CONTEXT, ITEM], "inner"
+    )
     return joined.withColumns({name: F.col(name) * F.col(IS_LISTED).cast("double") for name in task.chances})
 
 

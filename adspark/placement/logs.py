@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from adspark import times
 from adspark.config import base
 from adspark.config.placement import Config, Input
 from adspark.engine import columns
@@ -61,6 +62,8 @@ class Log:
     is_challenge: bool
     labelled: bool
     catalogue: Catalogue | None = None  # of a log of impressions, whose rows are only the displayed candidates
+    is_first_use: bool = False  # of its config: there is no model yet
+    uncut: DataFrame | None = None  # the rows of a log with times, before they were cut to a period
 
     @classmethod
     def read(
@@ -79,6 +82,8 @@ class Log:
         source = input_of(config, path, model)
         log.info("Reading the log")
         reader, period = Source(spark, "input", source), period or Period()
+        if period.end < times.LATEST and not source.time:
+            log.warning("The config has no input.time, so the cut-off cuts nothing: the whole log is used.")
         # A folder may be named for the day of its export, so only those that are too old can be passed over.
         listing = reader.find(Period(period.start) if source.time else None)
         is_challenge = source.format == "challenge"
@@ -95,7 +100,11 @@ class Log:
         if config.catalogue and not source.item:
             raise InputError("[catalogue] is for a log with a row for each impression. Name its column in input.item.")
         rows, encoding, catalogue = tables.read(reader, listing, config.catalogue, encoding, labelled, period, pricing)
-        return cls(rows, source, encoding, False, labelled, catalogue)
+        whole = cls(rows, source, encoding, False, labelled, catalogue, is_first_use=model is None)
+        if TIME not in rows.columns:
+            return whole
+        is_within = F.coalesce((F.col(TIME) >= period.start) & (F.col(TIME) < period.end), F.lit(True))
+        return replace(whole, rows=columns.filter_here(rows, is_within), uncut=rows)
 
     @classmethod
     def of_frame(cls, frame: DataFrame, source: Input, encoding: Encoding, pricing: Pricing | None = None) -> "Log":
@@ -129,7 +138,7 @@ class Log:
                 self._report(sets.where(is_bad), bad, total)
                 rows = rows.join(sets.where(~is_bad).select(SET), SET, "left_semi")
             if self.catalogue and self.labelled:
-                self.catalogue.require_most_listed(rows)
+                self.catalogue.check_listed(rows, self.is_first_use)
             yield Checked(rows, sets.where(~is_bad), bad)
 
     def _report(self, spoiled: DataFrame, bad: int, total: int) -> None:
@@ -138,7 +147,11 @@ class Log:
         file = files.shown(lines.orderBy(F.col(PROBLEM).isNull(), FILE).select(FILE).head(1)[0][0])
         which = f", set {first[SET] or '(no id)':.80}" if self.source.has_set_ids else ""
         account = f"{file}{which}: {first[PROBLEM]}. That is {bad:,} of {total:,} sets."
-        if bad > self.source.max_invalid_share * total or bad == total:
+        share = bad / total
+        if self.uncut is not None and (undated := spoiled.where(F.col(TIME).isNull()).count()):
+            # Those without a time are in every period, so their share is of the whole log.
+            share = (bad - undated) / max(total - undated, 1) + undated / self.uncut.select(SET).distinct().count()
+        if share > self.source.max_invalid_share or bad == total:
             raise InputError(f"{account} Mend the log, or raise input.max_invalid_share to leave such sets out.")
         log.warning("Left out: %s", account)
 

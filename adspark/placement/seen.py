@@ -106,6 +106,9 @@ def unseen(
             return
         if until is not None:
             log.info("The model has learned the sets before %s, so only later ones are used.", times.show(until))
+        if until is None and source.source.time and not source.source.has_set_ids:
+            doubt = "The model was trained without times, so it can't tell whether it has seen these impressions."
+            checked = checked._replace(caveat=doubt)
         checked = _without_learned(checked._replace(is_partial=until is not None), model)
         if not for_tuning and _holds_any(checked.sets, model.training_state.get("tuning_fingerprints")):
             log.info("The policy was tuned on half of these sets, so only the other half is used.")

@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from adspark.config import placement
 from adspark.engine import columns
-from adspark.engine.columns import ITEM, SET, TIME, col
+from adspark.engine.columns import ITEM, ROW, SET, TIME, col
 from adspark.ingest import identifiers, values, where
 from adspark.ingest.listing import Listing
 from adspark.ingest.partitions import Period
@@ -37,7 +37,8 @@ def read(
     source, nfc = reader.table, encoding.columns.nfc
     assert isinstance(source, placement.Input)
     wanted = [*filter(None, [encoding.tokens]), *encoding.columns.fields, *(pricing.columns if pricing else ())]
-    used = Used(list(dict.fromkeys(wanted)), [*encoding.columns.numeric, *(pricing.numbers if pricing else ())])
+    numbers = [name for name in (pricing.numbers if pricing else ()) if name not in encoding.columns.fields]
+    used = Used(list(dict.fromkeys(wanted)), [*encoding.columns.numeric, *numbers])
     catalogue = None
     if listed and source.item:
         catalogue = Catalogue.read(Source(reader.spark, "catalogue", listed), source.item, used, nfc)
@@ -52,20 +53,21 @@ def read(
             source.time,
         ]
     optional = ["weight"] if labelled and not source.weight else []
-    rows = _rows(
-        reader,
-        listing,
-        Wanted([*filter(None, keys), *(catalogue.context if catalogue else used.columns)], optional, nfc),
-    )
+    needed = [*filter(None, keys), *(catalogue.context if catalogue else used.columns)]
+    rows = _rows(reader, listing, Wanted(needed, optional, nfc))
     if source.time and labelled:
         rows = candidates.with_time(rows, source)
-    if source.item and not source.has_set_ids:
-        rows = rows.withColumn(SET, _id_by_content(rows))
+    if source.has_set_ids:
+        rows = candidates.with_set(rows, source)
+    else:
+        rows = _with_ids(
+            rows, [name for name in needed if name in rows.columns], is_recognised=labelled and not source.time
+        )
     if source.item and (labelled or not catalogue):
         rows = rows.withColumn(
             ITEM, identifiers.text(values.without_missing(rows, [source.item], source.missing), source.item)
         )
-        catalogue = catalogue or Catalogue.of_log(rows, source.item, used)
+        catalogue = catalogue or Catalogue.of_log(_before(rows, period.end), source.item, used)
     if catalogue and source.item and labelled:
         rows = columns.flag(
             catalogue.joined_to(rows, source.item), [(F.col(ITEM).isNull(), f"'{source.item}' is empty")]
@@ -76,8 +78,6 @@ def read(
     rows, encoding = candidates.from_table(rows, source, encoding, labelled, used.numbers)
     if source.time and labelled:
         rows = candidates.with_time_of_set(rows, source)
-        is_within = F.coalesce((F.col(TIME) >= period.start) & (F.col(TIME) < period.end), F.lit(True))
-        rows = columns.filter_here(rows, is_within)
     return rows, encoding, catalogue
 
 
@@ -92,9 +92,20 @@ def _rows(reader: Source, listing: Listing, wanted: Wanted) -> DataFrame:
     return rows.frame
 
 
-def _id_by_content(rows: DataFrame) -> Column:
-    """A hash of the whole row, and its number among those that are just like it. So it doesn't change when the log
-    grows, or its files are put in another order, or 7 is saved as 7.0."""
-    cells = [col(name).cast("string") for name in sorted(columns.own(rows), key=plain_name)]
+def _before(rows: DataFrame, end: int) -> DataFrame:
+    return rows.where(F.col(TIME) < end) if TIME in rows.columns else rows
+
+
+def _with_ids(rows: DataFrame, used: list[str], is_recognised: bool) -> DataFrame:
+    """ROW is the same for any model that reads this log. A model that is to recognise the log needs a SET that stays
+    the same if columns which it doesn't use come and go."""
+    rows = rows.withColumn(ROW, _id_by_content(columns.own(rows)))
+    return rows.withColumn(SET, _id_by_content(used, ROW) if is_recognised else F.col(ROW))
+
+
+def _id_by_content(names: list[str], order: str | None = None) -> Column:
+    """A hash of these columns, and the row's number among those that are just like it. So it doesn't change when the
+    log grows, or its files are put in another order, or 7 is saved as 7.0."""
+    cells = [col(name).cast("string") for name in sorted(set(names), key=plain_name)]
     content = F.xxhash64(F.regexp_replace(F.lower(F.concat_ws("|", *cells)), r"([.,]0+)?(\|+|\z)", "|"))
-    return F.concat_ws("-", F.hex(content), F.row_number().over(Window.partitionBy(content).orderBy(content)))
+    return F.concat_ws("-", F.hex(content), F.row_number().over(Window.partitionBy(content).orderBy(order or content)))

@@ -35,7 +35,7 @@ class Registry:
         keep_apart(folder, inputs)
         self.folder, self._ledger = folder, Ledger(folder)
         self._models: dict[tuple[str, str | None], Artifact] = {}
-        if "models" not in self._ledger.newest()[1] and not self._ledger.is_unused(MODELS):
+        if not self._ledger.is_unused(MODELS) and "models" not in self._ledger.newest()[1]:
             raise InputError(f"{folder} is not a registry that adspark wrote. Give a registry, or a new folder.")
 
     def state(self) -> State:

@@ -109,6 +109,14 @@ def test_a_failure_at_any_write_leaves_a_whole_result(spark, server, bucket, sho
     assert served > 30
 
 
+def test_a_write_that_is_interrupted_publishes_nothing(spark, bucket):
+    bucket.write("out", {"file": b"whole"})
+    with pytest.raises(KeyboardInterrupt), Location(spark, f"{bucket.uri}/out/file").create() as stream:
+        stream.write(b"half")
+        raise KeyboardInterrupt
+    assert bucket.read("out") == {"file": b"whole"}
+
+
 def test_racing_writers_end_with_one_whole_result(spark, bucket):
     write(spark, bucket, 1)
     with ThreadPoolExecutor(3) as pool:

@@ -105,8 +105,18 @@ def test_a_file_that_is_lost_on_its_way_is_not_sealed(spark, tmp_path, monkeypat
         patch.setattr(Location, "move", lossy)
         write(spark, tmp_path, 2, False)
     assert not (tmp_path / "manifest.json").exists() and stored(tmp_path / "_earlier", False) == {1}
+    (tmp_path / "notes.txt").write_text("mine")
     write(spark, tmp_path, 3, False)
-    assert stored(tmp_path, False) == {3} and len(list(tmp_path.iterdir())) == 3
+    assert stored(tmp_path, False) == {3} and len(list(tmp_path.iterdir())) == 4
+
+
+def test_a_result_that_is_live_is_not_checked_again(spark, tmp_path):
+    write(spark, tmp_path / "denied", 1, False)
+    left = f"denied/_staging-{'0' * 32}/_arriving"  # by a job that died while it cleared up
+    write_files(tmp_path, {left: (tmp_path / "denied/manifest.json").read_bytes(), "denied/a.json": "  1  "})
+    with pytest.raises(KeyError), staged(spark, str(tmp_path / "denied"), "thing"):
+        raise KeyError
+    assert stored(tmp_path / "denied", False) == {1}
 
 
 def test_rows_that_the_driver_cannot_see_are_not_sealed(spark, tmp_path, monkeypatch):
@@ -134,7 +144,7 @@ def test_a_job_that_is_overtaken_seals_nothing(spark, tmp_path):
 def test_a_file_is_replaced_where_a_rename_will_not_overwrite(spark, tmp_path, monkeypatch):
     write_files(tmp_path, {"old": "old", "new": "new"})
     monkeypatch.setattr(Location, "rename", lambda self, target: False)  # as HDFS answers
-    Location(spark, str(tmp_path / "new")).replace(Location(spark, str(tmp_path / "old")))
+    Location(spark, str(tmp_path / "new")).move(Location(spark, str(tmp_path / "old")))
     assert [file.read_text() for file in tmp_path.iterdir()] == ["new"]
 
 

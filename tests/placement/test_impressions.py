@@ -8,6 +8,7 @@ from adspark import api, times
 from adspark.config import base
 from adspark.config.placement import Config
 from adspark.errors import InputError
+from adspark.ingest.partitions import Period
 from adspark.placement.jobs import train
 from adspark.placement.logs import Log
 from adspark.serving import load
@@ -68,6 +69,30 @@ def test_a_night_learns_the_new_rows_once_even_if_it_is_retried(cli, world, tmp_
     wrong = [*config, "--input", tmp_path / "wrong.parquet", "--model", tmp_path / "m"]
     assert "propensities are too small" in cli("publish", *wrong, "--registry", tmp_path / "other", status=3).err
     assert cli("placement", "evaluate", *wrong, "--out", tmp_path / "e").out.startswith("This log can't judge any")
+
+
+@pytest.mark.slow
+def test_a_log_without_times_is_recognised_and_its_best_ads_may_end(cli, world, tmp_path):
+    log, ads = pd.read_parquet(world / "log").drop(columns="time"), pd.read_csv(world / "catalogue.csv")
+    config = (world / "config.toml").read_text().replace('time = "time"', "").replace('"log"', '"log.csv"')
+    write_files(tmp_path, {"log.csv": log.to_csv(index=False), "catalogue.csv": ads.to_csv(), "c.toml": config})
+    model = ["--config", tmp_path / "c.toml", "--model", tmp_path / "m"]
+    cli("placement", "train", *model[:2], "--out", tmp_path / "m")
+    worst = log.groupby("ad").clicked.mean()[ads.ad].nsmallest(2).index
+    write_files(tmp_path, {"log.csv": log[::-1].to_csv(), "catalogue.csv": ads[ads.ad.isin(worst)].to_csv()})
+    cli("placement", "evaluate", *model, "--out", tmp_path / "e")
+    assert read_json(tmp_path / "e/metrics.json")["sets"] == len(log) - load(tmp_path / "m").fit.sets
+    cli("publish", *model, "--registry", tmp_path / "r")
+
+
+def test_rows_without_a_time_count_against_the_whole_log(spark, tmp_path):
+    rows = "".join(f"2025-01-{day:02},1,0,0.5\n" for day in range(1, 21))
+    write_files(tmp_path, {"log.csv": f"at,ad,clicked,propensity\n{rows}soon,1,0,0.5\n"})
+    keys = {"path": "log.csv", "item": "ad", "time": "at", "max_invalid_share": 0.1}
+    config = base.build(Config, {"input": keys}, folder=str(tmp_path))
+    source = Log.read(spark, config, None, period=Period(times.parse("2025-01-19"))).narrow()
+    with source.checked(source.hashed()) as checked:
+        assert (checked.sets.count(), checked.left_out) == (2, 1)
 
 
 def test_ranking_by_money_agrees_with_the_bidder(cli, spark, world, tmp_path):

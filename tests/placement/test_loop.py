@@ -26,7 +26,7 @@ def greedy(p_click):
     return policy.softmax(1e9 * p_click, STARTS)
 
 
-def judged(logged, p_click, chances=None, current=None, propensity_factor=1.0):
+def judged(logged, p_click, chances=None, current=None, propensity_factor=1.0, more_exploring=0.0):
     log, chances = WORLD.impressions(0, logged), greedy(p_click) if chances is None else chances
     row, size = log["row"], len(log["row"])
     sets = {"clicked": log["clicked"], "weight": np.ones(size), "p_click": p_click[row]}
@@ -36,7 +36,7 @@ def judged(logged, p_click, chances=None, current=None, propensity_factor=1.0):
         policies["current"], sets["current_p_click"] = greedy(current), current[row]
     for name, own in policies.items():
         sets |= {f"{name}_chance": own[row], f"{name}_direct": np.add.reduceat(own * p_click, STARTS)[row // WORLD.ads]}
-    return checks.judge(LocalDataset([sets]), current is not None, 0.25)
+    return checks.judge(LocalDataset([sets]), current is not None, 0.25, more_exploring)
 
 
 def test_propensities_that_are_too_small_stop_the_gate():
@@ -54,6 +54,13 @@ def test_a_policy_that_picks_the_worst_ads_is_refused_on_any_log(logged):
     assert judged(logged, TRUTH.mean() ** 2 / TRUTH).objections
     assert judged(logged, TRUTH, chances=greedy(-TRUTH)).objections
     assert not judged(logged, TRUTH, current=TRUTH * 1.05).objections
+
+
+def test_a_policy_may_lose_what_it_was_told_to_spend_on_exploring():
+    logged, bolder = ((1 - share) * greedy(TRUTH) + share * UNIFORM for share in (0.05, 0.3))
+    assert (
+        judged(logged, TRUTH, bolder).objections and not judged(logged, TRUTH, bolder, more_exploring=0.25).objections
+    )
 
 
 def test_a_shift_in_p_click_passes_only_towards_the_clicks():

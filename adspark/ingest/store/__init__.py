@@ -46,6 +46,8 @@ class Store:
         number, entry = self._ledger.newest()
         if not number and self._ledger.is_unused(*_SECTIONS):
             return 0, State()
+        if not number:  # another job may just have written the first entry
+            number, entry = self._ledger.newest()
         if entry.get("kind") != KIND:
             raise InputError(f"{self.folder} is not a store that adspark wrote. Give store.path a new folder.")
         if entry.get("format_version") != FORMAT_VERSION:

@@ -99,7 +99,7 @@ def _is_unnamed(name: str) -> bool:
 def _features(shown: Section, listed: Section | None) -> tuple[Keys, dict[str, str]]:
     """What the context tells is the same for every candidate, so only a cross lets it change the choice."""
     sample, item = shown.profile.sample, shown.keys["item"]
-    of_item = _usable(listed.profile, [listed.keys["item"]], {}) if listed else {}
+    of_item = _usable(listed.profile, [listed.keys["item"], "weight"], {}) if listed else {}
     is_clicked = sample[shown.keys["clicked"]].map(category_text).str.lower().isin(candidates.YES)
     unfit = features.unfit(shown.profile, shown.profile.times, sample[is_clicked], sample[~is_clicked])
     stems = pd.Series({name: name.rstrip("0123456789") for name in sample})

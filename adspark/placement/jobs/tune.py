@@ -1,6 +1,7 @@
 """The `placement tune` job: scale, shift and bonus are chosen on half of the unseen sets, and judged on the rest."""
 
 import itertools
+import logging
 from dataclasses import replace
 from functools import partial
 
@@ -18,6 +19,8 @@ from adspark.placement import judging, seen
 from adspark.placement.logs import Log, paths, require_whole_sets
 from adspark.placement.scoring import PREFERENCE, VARIANCE
 from adspark.serving.placement import Chooser, PlacementModel, Policy, Tuning
+
+log = logging.getLogger(__name__)
 
 _SCALES = (0.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6)
 _SHIFTS = (0.0, 1.1875, 2.5)
@@ -51,9 +54,8 @@ def tune(source: Log, model: PlacementModel) -> PlacementModel:
         )
         tuning_sets, tuning_clicks, test_sets, test_clicks = counts.collect()[0]
         if not (tuning_clicks and test_clicks):
-            raise InputError(
-                "Tuning needs clicks in both halves of the sets that the model has not seen. Give a longer log."
-            )
+            log.warning("The sets that the model has not seen hold too few clicks to tune on.")
+            return model
         clicked = checked.sets.where(tunes & F.col(CLICKED)).select(SET)  # only these add to IPS
         best = _choose(_chances(source, checked.rows.join(clicked, SET, "left_semi"), model, grid), grid)
         tested = _chances(source, checked.rows.where(~tunes), model, [best, before])
