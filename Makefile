@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv --quiet
 
-.PHONY: install demo lint test test-all test-s3 test-cluster test-release benchmarks benchmark-cluster dist clean
+.PHONY: install demo lint test test-all test-s3 test-cluster test-release benchmarks benchmark-cluster dist bidder clean
 
 install: .venv/installed
 
@@ -76,7 +76,7 @@ benchmark-cluster: .venv/s3a/installed dist
 dist: dist/adspark.zip dist/environment.tar.gz
 
 dist/adspark.zip: .venv/installed $(shell find adspark -type f -not -name '*.pyc')
-	rm -rf build
+	rm -rf build/wheel build/lib
 	$(BIN)/python -m build --wheel --outdir build/wheel > /dev/null
 	mkdir -p dist
 	cp build/wheel/*.whl dist/
@@ -89,6 +89,15 @@ dist/environment.tar.gz: .venv/installed
 		--excludes conf/provided-by-the-cluster.txt $(foreach pin,$(CONSTRAINTS),'$(pin)')
 	mkdir -p dist
 	tar -C build/environment -cf - . | gzip -1 > $@
+
+# A wheel for a bidder, which needs only NumPy and xxhash.
+SERVING := $(addprefix adspark/,__init__.py py.typed errors.py times.py serving/*.py maths/__init__.py maths/drift.py maths/linear.py maths/policy.py)
+bidder: install
+	rm -rf build/bidder
+	mkdir -p build/bidder
+	tar -cf - $(SERVING) | tar -xf - -C build/bidder
+	cp bidder/pyproject.toml build/bidder
+	$(BIN)/python -m build --wheel --outdir dist build/bidder > /dev/null
 
 clean:
 	rm -rf build dist *.egg-info

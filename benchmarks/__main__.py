@@ -27,6 +27,7 @@ BENCHMARKS = {
     "convergence": "fitting:against_release",
     "ftrl": "online:against_vw",
     "serving": "jobs:serving",
+    "java": "jobs:java",
     "bot": "jobs:bot",
     "night": "night:second_night",
     "night-values": "night:with_values",

@@ -1,9 +1,12 @@
 """Whole commands with default settings, attribution at size, and the Spark-free scorer."""
 
+import json
 import subprocess
 import sys
+import tempfile
 import timeit
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -97,3 +100,19 @@ def _attribute(spark: SparkSession, clicks: int, has_bot: bool) -> float:
     with timed(seconds), outcomes.as_of(Logs.of_frames(log(1), log(10), config), 45 * times.DAY, 0) as found:
         assert found.statuses["clicks"]["read"] == clicks
     return seconds[0]
+
+
+def java() -> None:
+    """The Java scorer against Python's `estimate`, on the stored model with values, refunds and windows."""
+    folder, random = Path("tests/serving/stored/format-3"), np.random.default_rng(0)
+    model = load(folder)
+    numbers = [dict.fromkeys(model.features.fields, int(value)) for value in random.integers(9, size=20_000)]
+    rows = [row | {"advertiser_id": f"a{k % 12}", "campaign_id": f"c{k % 40}"} for k, row in enumerate(numbers)]
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "rows").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        subprocess.run(["javac", "-d", scratch, "bidder/ConversionModel.java", "tests/serving/Score.java"], check=True)
+        own = float(
+            subprocess.check_output(["java", "-cp", scratch, "Score", folder, f"{scratch}/rows", "30"]).split()[0]
+        )
+    python = 1e6 * min(timeit.repeat(lambda: [model.estimate(row) for row in rows], number=1, repeat=3)) / len(rows)
+    show("a row", {"tokens": len(model.features.tokens), "java_us": own, "python_us": python, "ratio": own / python})

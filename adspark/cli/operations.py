@@ -2,7 +2,7 @@
 
 import json
 import logging
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -119,16 +119,15 @@ def explain(
     if as_json:
         print(json.dumps(explained, indent=2, ensure_ascii=False))
         return
-    rows = [
-        [
-            " × ".join(f"{name}={value or '(missing)'}" for name, value in zip(t["fields"], t["values"], strict=True)),
-            f"{t['weight']:+.4f}",
-            f"{t['share']:.1%}",
-        ]
-        for t in explained["tokens"]
-    ]
+    rows = [[_token_name(token), f"{token['weight']:+.4f}", f"{token['share']:.1%}"] for token in explained["tokens"]]
     print_table(["feature", "log-odds", "share"], [["(intercept)", f"{explained['intercept']:+.4f}", ""], *rows])
     if abs(explained["correction"] - 1) > 1e-6:
         print(f"\nThe method's correction multiplies the probability by {explained['correction']:.4f}.")
     name = "p_click" if "p_click" in explained else "p_conversion"
     print(f"\n{name} = {explained[name]:.6f}")
+
+
+def _token_name(token: dict[str, Any]) -> str:
+    values = (given if hashed else "(missing)" for given, hashed in zip(token["given"], token["values"], strict=True))
+    name = " × ".join(f"{field}={value}" for field, value in zip(token["fields"], values, strict=True))
+    return name if token["seen"] else f"{name} (never seen)"

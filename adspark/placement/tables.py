@@ -45,13 +45,8 @@ def read(
 
     keys = [source.set if source.has_set_ids else None, source.item if labelled or not catalogue else None]
     if labelled:
-        keys += [
-            None if source.item else source.displayed,
-            source.clicked,
-            source.propensity,
-            source.weight,
-            source.time,
-        ]
+        outcome = [None if source.item else source.displayed, source.clicked, source.propensity, source.weight]
+        keys = [source.time, *keys, *outcome]  # a row of totals is known by having nothing in the first
     optional = ["weight"] if labelled and not source.weight else []
     needed = [*filter(None, keys), *(catalogue.context if catalogue else used.columns)]
     rows = _rows(reader, listing, Wanted(needed, optional, nfc))

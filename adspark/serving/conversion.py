@@ -204,8 +204,14 @@ class ConversionModel:
     def explain(self, row: Mapping[str, Any]) -> dict[str, Any]:
         """Each token's weight in the log-odds, and its share of all the weights' sizes, largest first."""
         head, p = self.heads["conversion"], self.predict(row)
-        weights = head.weights_at(np.array(self.features.buckets(row), np.int32))[:, 0].astype(float)
-        return {"p_conversion": p} | shares(self.features.describe(row), weights, float(head.intercepts[0]), p)
+        buckets = np.array(self.features.buckets(row), np.int32)
+        weights = head.weights_at(buckets)[:, 0].astype(float)
+        explained = shares(self.features.describe(row), weights, float(head.intercepts[0]), p)
+        was_seen = dict(zip(self.features.tokens, np.isin(buckets, head.buckets).tolist(), strict=True))
+        for part in explained["tokens"]:
+            token = tuple(part["fields"])
+            part |= {"given": self.features.as_given(row, token), "seen": was_seen[token]}
+        return {"p_conversion": p} | explained
 
     def prepare(self) -> None:
         """Builds the lookup tables now, not during the first bid."""

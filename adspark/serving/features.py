@@ -98,6 +98,11 @@ class Features:
         texts = dict(zip(self.fields, self.texts(row), strict=True))
         return [(token, tuple(texts[name].decode() for name in token)) for token in self.tokens]
 
+    def as_given(self, row: Mapping[str, Any], token: Token) -> list[str]:
+        """The row's own values of a token's fields, where its texts have a number's bin."""
+        found = (rows.find(row, name) for name in token)
+        return ["" if value is rows.ABSENT else values.category_text(value) for value in found]
+
     def check(self, row: Mapping[str, Any]) -> list[str]:
         """A sentence for each feature that the row lacks, with the key that may be a misspelling of it."""
         own = {plain_name(name) for name in self.fields}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -222,7 +222,15 @@ class PlacementModel:
         described = [token for _, token in sorted(self.encoding.describe(candidate).items())]
         p = float(self.click_probabilities((weights.sum(axis=0) + intercepts)[None])[1][0])
         intercept = float(intercepts.mean()) + self.offsets.calibration + self.offsets.sampling
-        return {"p_click": p} | shares(described, weights.mean(axis=1), intercept, p)
+        explained = shares(described, weights.mean(axis=1), intercept, p)
+        shown = self.training_state["state_buckets"]
+        was_seen = dict(zip(described, np.isin(self._buckets(candidate), shown).tolist(), strict=True))
+        for part in explained["tokens"]:
+            token, columns = tuple(part["fields"]), self.encoding.columns
+            is_of_columns = isinstance(candidate, Mapping) and token in columns.tokens
+            given = columns.as_given(cast(Mapping, candidate), token) if is_of_columns else part["values"]
+            part |= {"given": given, "seen": was_seen[token, tuple(part["values"])]}
+        return {"p_click": p} | explained
 
     def to_artifact(self) -> Artifact:
         arrays = {part: getattr(self.ensemble, part) for part in ("buckets", "weights", "intercepts")}

@@ -59,6 +59,14 @@ def test_a_stored_policy_still_ranks_the_same_in_any_order():
     assert model.rank(shuffled)[::-1] == model.rank(candidates)
 
 
+def test_explain_has_the_users_own_values_and_marks_those_never_seen():
+    tokens = load(STORED / "registry").explain(CLICK | {"device": "fridge"})["tokens"]
+    found = {token["fields"][0]: (token["given"], token["seen"]) for token in tokens if len(token["fields"]) == 1}
+    assert found["visits"] == (["3"], True) and found["device"] == (["fridge"], False)
+    tokens = load(STORED / "format-4").explain(EXPECTED["exploring"]["candidates"][2])["tokens"]
+    assert [token["given"] for token in tokens if not token["seen"]] == [["new"]]
+
+
 def test_serving_and_explain_import_no_spark():
     arguments = ["adspark", "explain", "--model", str(STORED / "registry"), "--row", json.dumps(CLICK)]
     code = f"import sys; sys.modules.update(pyspark=None, py4j=None, numba=None); sys.argv = {arguments}"
