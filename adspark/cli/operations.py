@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from adspark.cli.common import AsOf, ConfigPath, ModelPath, Out, app, hide_passes, print_table
+from adspark.cli.common import AsOf, ConfigPath, ModelPath, Out, app, hide_passes, print_table, printable
 from adspark.cli.conversion import begin
 from adspark.errors import InputError
 
@@ -95,6 +95,24 @@ def monitor(config: ConfigPath, model: ModelPath, as_of: AsOf, out: Out) -> None
         )
         print(f"Tested {len(measured['advertisers']):,} advertisers and {len(measured['campaigns']):,} campaigns.")
     print("No alarm.")
+
+
+@app.command(rich_help_panel=PANEL)
+def trace(
+    config: ConfigPath, as_of: AsOf, user: Annotated[str, typer.Option(metavar="ID", help="As the logs write it.")]
+) -> None:
+    """Show one user's clicks and conversions, and what became of each."""
+    from adspark.conversion.jobs import trace
+
+    events = trace.run(*begin(config), as_of, user)
+    if len(events) == trace.MOST_EVENTS:
+        print(f"These are the latest {len(events):,} events.")
+    for event in events:
+        details = {"advertiser": event.advertiser, "campaign": event.campaign, "id": event.id}
+        details["value"] = "" if event.value is None else f"{event.value:,.2f}"
+        described = ", ".join(f"{name} {text}" for name, text in details.items() if text)
+        print(printable(f"{event.time or '(no time)':20}  {event.kind:10}  {described}".replace("\n", " ")).rstrip())
+        print(printable(f"{'':34}{event.fate}"))
 
 
 @app.command(rich_help_panel=PANEL)

@@ -11,7 +11,10 @@ from adspark.engine.columns import (
     ID,
     IS_COPY,
     IS_FIRST,
+    LAST_CLICK_ID,
+    LAST_CLICK_TIME,
     LEAD,
+    OWN_ID,
     PREFIX,
     ROW,
     SIDE,
@@ -62,6 +65,13 @@ def attribute(events: DataFrame, counts_every: bool = False) -> DataFrame:
     }
     if VALUE in events.columns:
         labels |= {CLICK: F.xxhash64(USER, ADVERTISER, last_click), IS_FIRST: ~is_click & follows_click}
+    if OWN_ID in events.columns:
+        last_id = F.last(F.when(is_click, F.struct(OWN_ID)), True).over(so_far)[OWN_ID]  # a click may have none
+        neighbours[f"{PREFIX}last_id"], has_click = last_id, counts & ~is_click
+        labels |= {
+            LAST_CLICK_TIME: F.when(has_click, last_click),
+            LAST_CLICK_ID: F.when(has_click, F.col(f"{PREFIX}last_id")),
+        }
     return events.withColumns(neighbours).withColumns(labels).drop(*neighbours)
 
 

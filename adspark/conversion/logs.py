@@ -25,6 +25,8 @@ from adspark.engine.columns import (
     NO_VALUE,
     ORDER,
     OTHER_BUCKETS,
+    OWN_ID,
+    OWN_USER,
     PROBLEM,
     ROW,
     SEEN,
@@ -194,7 +196,7 @@ class Logs:
         own = columns.own(frame)
         if self.whole_rows:
             frame = frame.withColumn(ROW, as_json(frame, own)).drop(BUCKETS, *([] if side == "clicks" else own))
-            return frame.drop(KEY_PROBLEM, UNPARSED)
+            return frame.withColumns({OWN_USER: F.col(USER), OWN_ID: F.col(ID)}).drop(KEY_PROBLEM, UNPARSED)
         used = [*self.config.logs[side].key_columns, *(self.features.fields if side == "clicks" else ())]
         used += filter(None, [self.config.value_columns.get(side)])
         is_bad = F.col(PROBLEM).isNotNull()

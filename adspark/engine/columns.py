@@ -27,6 +27,7 @@ BUCKETS = f"{PREFIX}buckets"
 OTHER_BUCKETS = f"{PREFIX}other_buckets"  # by the features of a second model
 CONTENT = f"{PREFIX}content"  # a hash that orders clicks tied in time
 ROW = f"{PREFIX}row"  # the input row as JSON
+OWN_USER, OWN_ID = f"{PREFIX}own_user", f"{PREFIX}own_id"  # kept for showing, where whole rows are
 
 VALUE = f"{PREFIX}value"  # of an order or a refund; null if it has none that can be used
 NO_VALUE = f"{PREFIX}no_value"  # then why: blank, negative or unreadable
@@ -34,6 +35,7 @@ ORDER = f"{PREFIX}order"  # a hash of the advertiser and the order's id, which r
 
 # Of an attributed event
 CLICK = f"{PREFIX}click"  # a hash that a click shares with its conversions
+LAST_CLICK_TIME, LAST_CLICK_ID = f"{PREFIX}last_click_time", f"{PREFIX}last_click_id"  # of a conversion with OWN_ID
 IS_FIRST = f"{PREFIX}is_first"  # of its click's conversions
 STATUS = f"{PREFIX}status"
 DELAY = f"{PREFIX}delay"  # from a click to its conversion, or null
@@ -61,6 +63,7 @@ CLICKED = f"{PREFIX}clicked"
 INVERSE_PROPENSITY = f"{PREFIX}inverse_propensity"  # multiplied by the set's WEIGHT
 ITEM = f"{PREFIX}item"  # of an impression: what was shown, as text
 IS_LISTED = f"{PREFIX}is_listed"  # in the catalogue
+IMPRESSION = f"{PREFIX}impression"  # an id that is the same whichever model the log is read for
 TOKENS = f"{PREFIX}tokens"
 PLACE = f"{PREFIX}place"  # ordering by this and then LINE gives the order of the input
 LINE = f"{PREFIX}line"

@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from adspark.config.placement import Config
-from adspark.engine.columns import IS_LISTED, ROW, SET
+from adspark.engine.columns import IMPRESSION, IS_LISTED, SET
 from adspark.ingest.names import MissingColumnError
 from adspark.placement import checks, judging, seen
 from adspark.placement.logs import Log, require_whole_sets
@@ -44,7 +44,7 @@ def objections(
             log.warning("The current policy needs '%s', which is gone, so only the log is its rival.", error.column)
             other = None
         if other is not None:
-            key = ROW if ROW in sets.columns and ROW in other.columns else SET
+            key = IMPRESSION if IMPRESSION in sets.columns and IMPRESSION in other.columns else SET
             other = other.select(key, F.col("chance").alias("current"), F.col(P_CLICK).alias("current_p"))
             sets, further = sets.join(other, key, "inner"), {"current_p_click": "current_p"}
             policies[checks.CURRENT] = judging.Columns("current", F.lit(0.0))

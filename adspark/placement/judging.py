@@ -13,11 +13,11 @@ from adspark.engine.blocks import SparkDataset, cache_columns
 from adspark.engine.columns import (
     CLICKED,
     DISPLAYED,
+    IMPRESSION,
     INVERSE_PROPENSITY,
     IS_LISTED,
     ITEM,
     PREFIX,
-    ROW,
     SET,
     WEIGHT,
     col,
@@ -94,9 +94,9 @@ def at_displayed(
     scored = batches.hashed(every, source.encoding, False, score=scoring.of(model, shifts))
     found = over_sets(scored, task.inputs, task.work, outputs, DISPLAYED, is_grouped=True)
     found = found.select(F.col(SET).alias(_CONTEXT), ITEM, *outputs)
-    joined = impressions.select(*OUTCOME, *[ROW] * (ROW in rows.columns), P_CLICK, IS_LISTED, _CONTEXT, ITEM).join(
-        found, [_CONTEXT, ITEM], "inner"
-    )
+    joined = impressions.select(
+        *OUTCOME, *[IMPRESSION] * (IMPRESSION in rows.columns), P_CLICK, IS_LISTED, _CONTEXT, ITEM
+    ).join(found, [_CONTEXT, ITEM], "inner")
     return joined.withColumns({name: F.col(name) * F.col(IS_LISTED).cast("double") for name in task.chances})
 
 

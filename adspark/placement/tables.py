@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from adspark.config import placement
 from adspark.engine import columns
-from adspark.engine.columns import ITEM, ROW, SET, TIME, col
+from adspark.engine.columns import IMPRESSION, ITEM, SET, TIME, col
 from adspark.ingest import identifiers, values, where
 from adspark.ingest.listing import Listing
 from adspark.ingest.partitions import Period
@@ -92,10 +92,10 @@ def _before(rows: DataFrame, end: int) -> DataFrame:
 
 
 def _with_ids(rows: DataFrame, used: list[str], is_recognised: bool) -> DataFrame:
-    """ROW is the same for any model that reads this log. A model that is to recognise the log needs a SET that stays
-    the same if columns which it doesn't use come and go."""
-    rows = rows.withColumn(ROW, _id_by_content(columns.own(rows)))
-    return rows.withColumn(SET, _id_by_content(used, ROW) if is_recognised else F.col(ROW))
+    """A model that is to recognise the log needs a SET that stays the same if columns which it doesn't use come and
+    go. The gate joins two models' sets by IMPRESSION."""
+    rows = rows.withColumn(IMPRESSION, _id_by_content(columns.own(rows)))
+    return rows.withColumn(SET, _id_by_content(used, IMPRESSION) if is_recognised else F.col(IMPRESSION))
 
 
 def _id_by_content(names: list[str], order: str | None = None) -> Column:

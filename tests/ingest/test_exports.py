@@ -64,6 +64,7 @@ def test_a_streaming_sink_gives_only_what_it_committed(spark, tmp_path):
     assert listed(spark, tmp_path / "out") == committed and len(committed) == 1
 
 
+@pytest.mark.slow
 def test_a_catalog_table_is_read_without_its_old_partitions(spark, tmp_path):
     old = CLICKS[:5].assign(at=CLICKS["at"] - pd.to_timedelta(range(400, 600), unit="D"))
     frame = spark.createDataFrame(pd.concat([CLICKS, old])).selectExpr("*", "string(date(at)) as day")

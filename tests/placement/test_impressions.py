@@ -95,6 +95,7 @@ def test_rows_without_a_time_count_against_the_whole_log(spark, tmp_path):
         assert (checked.sets.count(), checked.left_out) == (2, 1)
 
 
+@pytest.mark.slow
 def test_ranking_by_money_agrees_with_the_bidder(cli, spark, world, tmp_path):
     conversions, model = load(ROOT / "tests/serving/stored/format-3"), load(world / "model")
     catalogue = pd.read_csv(world / "catalogue.csv").assign(cpa=np.arange(8) + 1.5)

@@ -76,6 +76,7 @@ def test_a_writer_that_has_been_overtaken_changes_nothing(spark, model, tmp_path
     assert registry.state().models == [Registry.name_of(first)] == [f.name for f in (tmp_path / "r/models").iterdir()]
 
 
+@pytest.mark.slow
 def test_prune_keeps_the_current_model_its_rollback_and_the_memory_of_one(cli, spark, model, tmp_path):
     registry, days = tmp_path / "r", [f"2025-02-{day}" for day in range(11, 18)]
     assert "no published model" in cli("prune", "--registry", registry, "--keep", 1, status=2).err

@@ -22,6 +22,7 @@ def run(spark: SparkSession, config: Config, as_of: int, out: str) -> dict[str, 
     with staged(spark, out, "attribution", config.paths) as result:
         with of_whole_logs(Logs.of(spark, config, as_of), as_of) as found:
             result.table("clicks", labelled(found))
+            result.table("conversions", _conversions(found))
             result.table("rejected", screening.rejected(found.events, found.refunds))
             if config.has_sales:
                 result.table("money", money.by_advertiser(found.events, found.refunds).drop("example"))
@@ -35,6 +36,25 @@ def run(spark: SparkSession, config: Config, as_of: int, out: str) -> dict[str, 
 def of_whole_logs(logs: Logs, as_of: int) -> Iterator[Outcomes]:
     with outcomes.as_of(replace(logs, whole_rows=True), as_of, start=0) as found:
         yield found
+
+
+def _conversions(found: Outcomes) -> DataFrame:
+    """Every one that was read, with its user's last click if it took part in attribution."""
+    shown = {
+        "status": F.col(columns.STATUS),
+        "time": F.timestamp_micros(TIME),
+        "user": F.col(columns.OWN_USER),
+        "advertiser": F.col(columns.ADVERTISER),
+        "id": F.col(columns.OWN_ID),
+        **({"value": F.col(VALUE)} if found.config.has_values else {}),
+        "click_id": F.col(columns.LAST_CLICK_ID),
+        "click_time": F.timestamp_micros(columns.LAST_CLICK_TIME),
+        "delay_days": (F.col(TIME) - F.col(columns.LAST_CLICK_TIME)) / times.DAY,
+        "file": F.col(columns.FILE),
+        "row": F.col(columns.ROW),
+    }
+    conversions = found.events.where(F.col(columns.SIDE) == "conversions")
+    return conversions.select(*(value.alias(name) for name, value in shown.items()))
 
 
 def _totals(found: Outcomes) -> dict[str, Any]:
