@@ -10,6 +10,7 @@ from adspark.report.page import image, new_plot, render
 
 ESTIMATORS = {"ips": "IPS", "snips": "SNIPS", "clipped_ips": "Clipped IPS", "doubly_robust": "Doubly robust"}
 _FEW_CLICKS = 30
+_HEADROOM = 4  # times the highest estimate: an interval that goes further runs off the plot, and is in the table
 
 
 def evaluation(measured: dict[str, Any], remarks: Sequence[str] = ()) -> str:
@@ -21,7 +22,8 @@ def evaluation(measured: dict[str, Any], remarks: Sequence[str] = ()) -> str:
         places, errors = np.arange(len(ESTIMATORS)) + 0.15 * (k - 1), np.abs([value - low, high - value])
         axes.errorbar(places, value, errors, fmt="o", capsize=3, label=name)
     axes.set_xticks(range(len(ESTIMATORS)), ESTIMATORS.values())
-    axes.set_ylim(bottom=0)
+    highest = max(cell[key] or 0 for cell in measured["policies"].values() for key in ESTIMATORS)
+    axes.set_ylim(0, min(axes.get_ylim()[1], _HEADROOM * highest) if highest > 0 else None)
     return render(
         "placement.html",
         m=measured,
