@@ -257,7 +257,9 @@ class Location:
             for entry in self.iterdir():
                 entry.move(target / entry.name)
             self.delete()
-        elif self.is_on_object_store:  # both are copies of one file, which may be too large to fetch
+        elif self.is_on_object_store and target.size == self.size:
+            self.delete()  # an object appears whole, so this one has been copied. A live model may be using the copy.
+        elif self.is_on_object_store:
             target.delete()
             self.move(target)
         else:

@@ -117,6 +117,14 @@ def test_a_write_that_is_interrupted_publishes_nothing(spark, bucket):
     assert bucket.read("out") == {"file": b"whole"}
 
 
+def test_an_array_that_the_live_model_shares_with_the_next_is_never_missing(spark, server, bucket):
+    model = load(STORED_MODEL)
+    api.save(model, f"{bucket.uri}/out")
+    with server.counting() as made:
+        api.save(replace(model, as_of=model.as_of + times.DAY), f"{bucket.uri}/out")
+    assert made["COPY"] == 0 and api.load(f"{bucket.uri}/out").as_of == model.as_of + times.DAY
+
+
 def test_racing_writers_end_with_one_whole_result(spark, bucket):
     write(spark, bucket, 1)
     with ThreadPoolExecutor(3) as pool:
