@@ -34,13 +34,17 @@ class Registry:
     def __init__(self, folder: Location, inputs: Sequence[str] = ()) -> None:
         keep_apart(folder, inputs)
         self.folder, self._ledger = folder, Ledger(folder)
+        self._state: State | None = None
         self._models: dict[tuple[str, str | None], Artifact] = {}
         if not self._ledger.is_unused(MODELS) and "models" not in self._ledger.newest()[1]:
             raise InputError(f"{folder} is not a registry that adspark wrote. Give a registry, or a new folder.")
 
     def state(self) -> State:
-        number, entry = registry_entry(self.folder)
-        return State(number, entry["models"], entry.get("rolled_back", []))
+        """An entry never changes, so it is fetched only if its number is new."""
+        if self._state is None or self._state.number != self._ledger.newest_number():
+            number, entry = registry_entry(self.folder)
+            self._state = State(number, entry["models"], entry.get("rolled_back", []))
+        return self._state
 
     def read(self, name: str, kind: str | None = None) -> Artifact:
         """A published model never changes, so it is fetched once."""
@@ -64,7 +68,8 @@ class Registry:
     def publish(self, state: State, artifact: Artifact) -> bool:
         """Makes a model current. False if another writer has moved on from `state` first."""
         name = self.name_of(artifact)
-        self._ledger.begin()
+        if not state.number:
+            self._ledger.begin()
         with self._ledger.turn_after(state.number) as turn:
             if turn:
                 # The files are named by their content, so those of a copy that was cut short are only written again.
