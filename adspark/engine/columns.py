@@ -67,6 +67,11 @@ IMPRESSION = f"{PREFIX}impression"  # an id that is the same whichever model the
 TOKENS = f"{PREFIX}tokens"
 PLACE = f"{PREFIX}place"  # ordering by this and then LINE gives the order of the input
 LINE = f"{PREFIX}line"
+NUMBER = f"{PREFIX}number"  # rows that follow one another in a partition have consecutive ones
+
+# Of a set of candidates
+IS_SPOILED = f"{PREFIX}is_spoiled"  # it has a fault, or one of its candidates has
+IS_SCATTERED = f"{PREFIX}is_scattered"  # its rows don't follow one another in one partition
 
 
 def col(name: str) -> Column:

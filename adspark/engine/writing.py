@@ -9,6 +9,8 @@ from pyspark.sql import functions as F
 from adspark.engine.location import Location
 from adspark.errors import AdsparkError, InputError
 
+_QUICK_GZIP = {"zlib.compress.level": "BEST_SPEED"}
+
 
 def parquet(frame: DataFrame, place: Location) -> None:
     written = counted(frame, lambda writer: writer.parquet(place.uri))
@@ -16,7 +18,7 @@ def parquet(frame: DataFrame, place: Location) -> None:
 
 
 def lines(frame: DataFrame, place: Location, compression: str | None = None) -> None:
-    written = counted(frame, lambda writer: writer.text(place.uri, compression=compression))
+    written = counted(frame, lambda writer: writer.options(**_QUICK_GZIP).text(place.uri, compression=compression))
     require_all(written, frame.sparkSession.read.text(place.uri).count(), place)
 
 

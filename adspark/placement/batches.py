@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -20,6 +22,7 @@ from adspark.serving.features import SEED
 _WANTED, _STATE = f"{PREFIX}wanted", f"{PREFIX}state"
 Scorer = Callable[[np.ndarray, np.ndarray, Any], Block]  # buckets, offsets, shared
 Work = Callable[[Block, np.ndarray], Block]  # whole sets, and the index at which each starts
+Scattered = list[str] | None  # the only sets whose rows may not follow one another; None if that may be any
 
 
 def hashed(
@@ -42,8 +45,6 @@ def hashed(
     limits = np.uint64(SEED), np.uint64(2**encoding.columns.bits - 1), MAX_TOKENS
 
     def convert(batches: Iterator[Any]) -> Iterator[Any]:
-        import pyarrow as pa
-
         for batch in batches:
             text = batch[TOKENS].cast(pa.large_string())
             bounds = np.frombuffer(text.buffers()[1], np.int64)[text.offset : text.offset + len(text) + 1].copy()
@@ -74,31 +75,53 @@ def over_sets(
     work: Work,
     outputs: Sequence[str],
     keep: str | None = None,
-    is_grouped: bool = False,
+    scattered: Scattered = None,
 ) -> DataFrame:
     """Adds the float columns that `work(inputs of whole sets, each set's first index)` gives for every candidate.
 
-    Sets are in the order of the input if it has one. `keep` names a column, or an output, that selects the rows
-    returned. `is_grouped` promises that each set's rows follow one another already.
+    `keep` names a column, or an output, that selects the rows returned.
     """
-    if not is_grouped:
-        order = [name for name in (PLACE, LINE) if name in frame.columns]
-        frame = frame.repartition(SET).sortWithinPartitions(F.xxhash64(SET), SET, *order)
-    names = [*frame.columns, *outputs]
+    schema = T.StructType([*frame.schema, *(T.StructField(name, T.DoubleType()) for name in outputs)])
 
-    def starts_of(batch: Any) -> np.ndarray:
-        import pyarrow.compute as pc
+    def extended(batch: Any, starts: np.ndarray) -> Any:
+        results = work(to_block(batch, inputs), starts)
+        added = [np.asarray(results[name], float) for name in outputs]
+        batch = pa.record_batch([*batch.columns, *added], schema.names)
+        return batch.filter(batch[keep].cast("bool")) if keep else batch
 
-        changes = pc.not_equal(batch[SET][1:], batch[SET][:-1]).to_numpy(zero_copy_only=False)
-        return np.flatnonzero(np.append(True, changes))
+    return map_sets(frame, extended, schema, scattered)
+
+
+def map_sets(
+    frame: DataFrame, function: Callable[[Any, np.ndarray], Any], schema: T.StructType, scattered: Scattered
+) -> DataFrame:
+    """The batches that `function` makes of a batch of whole sets and each set's first index.
+
+    A set's rows are in the order of the input, if that has one.
+    """
 
     def apply(batches: Iterator[Any]) -> Iterator[Any]:
-        import pyarrow as pa
+        for batch in regroup(batches, lambda held: _starts_of(held)[-1:].tolist()):
+            yield function(batch, _starts_of(batch))
 
-        for batch in regroup(batches, lambda held: starts_of(held)[-1:].tolist()):
-            results = work(to_block(batch, inputs), starts_of(batch))
-            batch = pa.record_batch([*batch.columns, *(np.asarray(results[name], float) for name in outputs)], names)
-            yield batch.filter(batch[keep].cast("bool")) if keep else batch
+    return map_arrow(_set_by_set(frame, scattered), apply, schema)
 
-    schema = T.StructType([*frame.schema, *(T.StructField(name, T.DoubleType()) for name in outputs)])
-    return map_arrow(frame, apply, schema)
+
+def _set_by_set(frame: DataFrame, scattered: Scattered) -> DataFrame:
+    """Only the sets that are scattered go through a shuffle."""
+
+    def gathered(rows: DataFrame) -> DataFrame:
+        order = [name for name in (PLACE, LINE) if name in frame.columns]
+        return rows.repartition(SET).sortWithinPartitions(F.xxhash64(SET), SET, *order)
+
+    if scattered is None:
+        return gathered(frame)
+    if not scattered:
+        return frame
+    is_scattered = F.col(SET).isin(scattered)
+    return frame.where(~is_scattered).union(gathered(frame.where(is_scattered)))
+
+
+def _starts_of(batch: Any) -> np.ndarray:
+    changes = pc.not_equal(batch[SET][1:], batch[SET][:-1]).to_numpy(zero_copy_only=False)
+    return np.flatnonzero(np.append(True, changes))

@@ -15,7 +15,10 @@ from adspark.engine.columns import (
     CONTENT,
     DISPLAYED,
     INVERSE_PROPENSITY,
+    IS_SCATTERED,
+    IS_SPOILED,
     ITEM,
+    NUMBER,
     PROBLEM,
     SET,
     TIME,
@@ -133,21 +136,36 @@ def _tokens(frame: DataFrame, name: str | None) -> Column:
 
 
 def summarise_sets(rows: DataFrame, labelled: bool) -> DataFrame:
-    """A row for each set, with its displayed candidate's outcome, and its PROBLEM if any candidate has one."""
-    shown, size = F.count_if(DISPLAYED), F.count("*")
-    faults = [
-        F.min(PROBLEM),
-        F.when(size > MAX_CANDIDATES, f"it has more than {MAX_CANDIDATES:,} candidates"),
-        F.when(shown > 1, "it has more than one displayed candidate, or two sets have this id"),
-    ]
-    if labelled:
-        faults.append(F.when(shown == 0, "it has no displayed candidate with a label and a propensity"))
+    """A row for each set, with its displayed candidate's outcome. `rows` have their NUMBER.
+
+    A sum of text would make Spark sort the rows, so a candidate's PROBLEM is only counted here.
+    """
     outcome = (
         F.max(F.when(F.col(DISPLAYED), F.col(name))).alias(name)
         for name in (CLICKED, WEIGHT, INVERSE_PROPENSITY, CONTENT)
     )
     time = [F.max(TIME).alias(TIME)] if TIME in rows.columns else []
-    return rows.groupBy(SET).agg(F.coalesce(*faults).alias(PROBLEM), size.alias("size"), *outcome, *time)
+    return rows.groupBy(SET).agg(
+        ((F.count(PROBLEM) > 0) | _fault_of_set(labelled).isNotNull()).alias(IS_SPOILED),
+        (F.max(NUMBER) - F.min(NUMBER) >= F.count("*")).alias(IS_SCATTERED),
+        F.count("*").alias("size"),
+        *outcome,
+        *time,
+    )
+
+
+def problems_of_sets(rows: DataFrame, labelled: bool) -> DataFrame:
+    """Each set with its PROBLEM."""
+    return rows.groupBy(SET).agg(F.coalesce(F.min(PROBLEM), _fault_of_set(labelled)).alias(PROBLEM))
+
+
+def _fault_of_set(labelled: bool) -> Column:
+    shown = F.count_if(DISPLAYED)
+    return (
+        F.when(F.count("*") > MAX_CANDIDATES, f"it has more than {MAX_CANDIDATES:,} candidates")
+        .when(shown > 1, "it has more than one displayed candidate, or two sets have this id")
+        .when((shown == 0) & F.lit(labelled), "it has no displayed candidate with a label and a propensity")
+    )
 
 
 def with_content(rows: DataFrame) -> DataFrame:

@@ -25,7 +25,7 @@ from adspark.engine.columns import (
 from adspark.maths import policy
 from adspark.maths.dataset import Block
 from adspark.placement import batches, candidates, scoring
-from adspark.placement.batches import Work, over_sets
+from adspark.placement.batches import Scattered, Work, over_sets
 from adspark.placement.logs import Checked, Log
 from adspark.placement.scoring import P_CLICK, PREFERENCE, VARIANCE
 from adspark.serving.placement import Chooser, PlacementModel
@@ -58,7 +58,8 @@ def logging(share: Column | float = 1.0) -> Columns:
 def displayed(source: Log, checked: Checked, model: PlacementModel) -> DataFrame:
     """A row for each set, with the TERMS."""
     work = partial(_of_model, model.chooser)  # all of the model that travels with the tasks
-    return at_displayed(source, checked.rows, OverSets([PREFERENCE, VARIANCE, P_CLICK], work, _CHANCES, _RATES), model)
+    task = OverSets([PREFERENCE, VARIANCE, P_CLICK], work, _CHANCES, _RATES)
+    return at_displayed(source, checked.rows, task, model, scattered=checked.scattered)
 
 
 def _of_model(chooser: Chooser, sets: Block, starts: np.ndarray) -> Block:
@@ -73,14 +74,18 @@ def terms(chance: np.ndarray, p_click: np.ndarray, starts: np.ndarray) -> Block:
 
 
 def at_displayed(
-    source: Log, rows: DataFrame, task: OverSets, model: PlacementModel, shifts: Sequence[float] = ()
+    source: Log,
+    rows: DataFrame,
+    task: OverSets,
+    model: PlacementModel,
+    shifts: Sequence[float] = (),
+    scattered: Scattered = None,
 ) -> DataFrame:
     """Each set's displayed row, with the task's outputs. `rows` have been scored by the model."""
     outputs = [*task.chances, *task.rates]
     if source.catalogue is None:
-        return over_sets(
-            rows.select(*OUTCOME, *dict.fromkeys([P_CLICK, *task.inputs])), task.inputs, task.work, outputs, DISPLAYED
-        )
+        rows = rows.select(*OUTCOME, *dict.fromkeys([P_CLICK, *task.inputs]))
+        return over_sets(rows, task.inputs, task.work, outputs, DISPLAYED, scattered)
 
     # Impressions that have the same context have the same set, which is scored once. One whose item has left the
     # catalogue takes the set's rates from the first item.
@@ -92,7 +97,7 @@ def at_displayed(
     every = catalogue.crossed_with(contexts).withColumn(DISPLAYED, F.array_contains(_SHOWN, F.col(ITEM)))
     every = candidates.with_features(every, source.encoding).drop(_SHOWN, *catalogue.columns)
     scored = batches.hashed(every, source.encoding, False, score=scoring.of(model, shifts))
-    found = over_sets(scored, task.inputs, task.work, outputs, DISPLAYED, is_grouped=True)
+    found = over_sets(scored, task.inputs, task.work, outputs, DISPLAYED, scattered=[])
     found = found.select(F.col(SET).alias(_CONTEXT), ITEM, *outputs)
     joined = impressions.select(
         *OUTCOME, *[IMPRESSION] * (IMPRESSION in rows.columns), P_CLICK, IS_LISTED, _CONTEXT, ITEM

@@ -14,7 +14,19 @@ from adspark.config import base
 from adspark.config.placement import Config, Input
 from adspark.engine import columns
 from adspark.engine.blocks import on_disk
-from adspark.engine.columns import FILE, INVERSE_PROPENSITY, PROBLEM, SET, TIME, WEIGHT
+from adspark.engine.columns import (
+    FILE,
+    INVERSE_PROPENSITY,
+    IS_SCATTERED,
+    IS_SPOILED,
+    LINE,
+    NUMBER,
+    PLACE,
+    PROBLEM,
+    SET,
+    TIME,
+    WEIGHT,
+)
 from adspark.engine.location import Location
 from adspark.errors import InputError
 from adspark.ingest import files, formats, names
@@ -32,11 +44,14 @@ from adspark.serving.placement import PlacementModel
 
 log = logging.getLogger(__name__)
 
+_MOST_SCATTERED = 2000  # sets to name one by one. Where a file is split between tasks, one set may be.
+
 
 class Checked(NamedTuple):
     rows: DataFrame  # the candidates of sound sets
     sets: DataFrame
     left_out: int
+    scattered: on_executors.Scattered
     is_partial: bool = False
     caveat: str | None = None  # why a model may have seen some of these sets
 
@@ -64,6 +79,7 @@ class Log:
     catalogue: Catalogue | None = None  # of a log of impressions, whose rows are only the displayed candidates
     is_first_use: bool = False  # of its config: there is no model yet
     uncut: DataFrame | None = None  # the rows of a log with times, before they were cut to a period
+    has_fixed_order: bool = False  # its rows come from files, so any that Spark computes again come as they did
 
     @classmethod
     def read(
@@ -96,13 +112,13 @@ class Log:
                     f"{reader} is challenge text, which has no columns for features, prices, times or `where`."
                 )
             rows = challenge.read(listing.files, source.non_click_weight, source.encoding)
-            return cls(rows, source, encoding, True, labelled)
+            return cls(rows, source, encoding, True, labelled, has_fixed_order=True)
         if config.catalogue and not source.item:
             raise InputError("[catalogue] is for a log with a row for each impression. Name its column in input.item.")
         rows, encoding, catalogue = tables.read(reader, listing, config.catalogue, encoding, labelled, period, pricing)
         whole = cls(rows, source, encoding, False, labelled, catalogue, is_first_use=model is None)
         if TIME not in rows.columns:
-            return whole
+            return replace(whole, has_fixed_order=reader.has_files and not source.item)
         is_within = F.coalesce((F.col(TIME) >= period.start) & (F.col(TIME) < period.end), F.lit(True))
         return replace(whole, rows=columns.filter_here(rows, is_within), uncut=rows)
 
@@ -119,6 +135,10 @@ class Log:
         kept = self.catalogue.context if self.catalogue else []
         return replace(self, rows=self.rows.drop(*(name for name in columns.own(self.rows) if name not in kept)))
 
+    def unordered(self) -> "Log":
+        """For a job to which the order of the input means nothing."""
+        return replace(self, rows=self.rows.drop(PLACE, LINE))
+
     def scored(self, model: PlacementModel, shifts: Sequence[float] = ()) -> DataFrame:
         return self.hashed(score=scoring.of(model, shifts))
 
@@ -128,21 +148,26 @@ class Log:
     @contextmanager
     def checked(self, rows: DataFrame, may_be_empty: bool = False) -> Iterator[Checked]:
         """A fault in one candidate spoils its whole set, and by default one such set stops the job."""
+        rows = rows.withColumn(NUMBER, F.monotonically_increasing_id())
         with on_disk(rows), on_disk(candidates.summarise_sets(rows, self.labelled)) as sets:
-            is_bad = F.col(PROBLEM).isNotNull()
-            total, bad = sets.agg(F.count("*"), F.count_if(is_bad)).collect()[0]
+            is_bad = F.col(IS_SPOILED)
+            total, bad, scattered = sets.agg(F.count("*"), F.count_if(is_bad), F.count_if(IS_SCATTERED)).collect()[0]
             if not (total or may_be_empty):
                 cure = "Check the path and input.where" + ", and --as-of" * (TIME in rows.columns)
                 raise EmptyLogError(f"{self.source.path or self.source.table} holds no candidates to use. {cure}.")
             if bad:
-                self._report(sets.where(is_bad), bad, total)
+                self._report(rows, sets.where(is_bad), bad, total)
                 rows = rows.join(sets.where(~is_bad).select(SET), SET, "left_semi")
             if self.catalogue and self.labelled:
                 self.catalogue.check_listed(rows, self.is_first_use)
-            yield Checked(rows, sets.where(~is_bad), bad)
+            listed = None
+            if self.has_fixed_order and not bad and scattered <= _MOST_SCATTERED:
+                listed = [row[0] for row in sets.where(IS_SCATTERED).select(SET).collect()] if scattered else []
+            yield Checked(rows.drop(NUMBER), sets.where(~is_bad), bad, listed)
 
-    def _report(self, spoiled: DataFrame, bad: int, total: int) -> None:
-        first = spoiled.orderBy(F.col(PROBLEM).startswith("it has"), SET).head(1)[0]
+    def _report(self, rows: DataFrame, spoiled: DataFrame, bad: int, total: int) -> None:
+        problems = candidates.problems_of_sets(rows, self.labelled).where(F.col(PROBLEM).isNotNull())
+        first = problems.orderBy(F.col(PROBLEM).startswith("it has"), SET).head(1)[0]
         lines = self.rows.where(F.col(SET).eqNullSafe(first[SET]))
         file = files.shown(lines.orderBy(F.col(PROBLEM).isNull(), FILE).select(FILE).head(1)[0][0])
         which = f", set {first[SET] or '(no id)':.80}" if self.source.has_set_ids else ""

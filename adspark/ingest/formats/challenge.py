@@ -4,11 +4,17 @@ A line is parsed by itself, so a set may straddle file splits. PLACE and LINE ke
 """
 
 import re
+from typing import Any
 
-from pyspark.sql import DataFrame
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from adspark.engine import columns, writing
+from adspark.engine.blocks import on_disk
 from adspark.engine.columns import (
     CLICKED,
     DISPLAYED,
@@ -28,7 +34,9 @@ from adspark.ingest.formats import text
 
 _LABELLED = r"^[^|]*\|l\s+([^\s|]+)\s*\|p\s+([^\s|]+)\s*\z"
 _MAX_LINE_BYTES = 8 * text.MAX_LINE_BYTES  # room for the scores of the largest set
+_SPLIT_BITS = 44  # of PLACE, for a position within a file
 _CLICK, _NO_CLICK = 0.001, 0.999
+PREDICTION_LINES = T.StructType().add(PLACE, T.LongType()).add(LINE, T.LongType()).add("line", T.StringType())
 
 
 def recognises(file: Location, encoding: str) -> bool:
@@ -47,7 +55,7 @@ def read(found: list[Location], non_click_weight: float, encoding: str) -> DataF
     label, inverse = (F.when(displayed, values.to_double(F.regexp_extract(head, _LABELLED, k))) for k in (1, 2))
     frame = frame.withColumns(
         {
-            SET: F.btrim(F.substring_index(head, "|", 1), F.lit(" \t\ufeff")),
+            SET: _trimmed(F.rtrim(F.substring_index(head, "|", 1))),
             DISPLAYED: displayed,
             "label": label,
             INVERSE_PROPENSITY: inverse,
@@ -77,6 +85,12 @@ def read(found: list[Location], non_click_weight: float, encoding: str) -> DataF
     return frame.withColumn(SET, set_id).drop("line", "head", "label")
 
 
+def _trimmed(name: Column) -> Column:
+    """Trimming several characters is slow, and few ids need it."""
+    has_bare_ends = name.between("0", "~") & ~name.contains("\t") & ~name.endswith("\ufeff")
+    return F.when(has_bare_ends, name).otherwise(F.btrim(name, F.lit(" \t\ufeff")))
+
+
 def read_predictions(found: list[Location]) -> DataFrame:
     """A row for each `position:score`. Whatever can't be read is null."""
     line = F.col("line")
@@ -90,12 +104,19 @@ def read_predictions(found: list[Location]) -> DataFrame:
     return cells.select(SET, position.alias("position"), F.when(F.abs(score) < 1e300, score).alias("score"))
 
 
-def write_predictions(ranked: DataFrame, scratch: Location, target: Location) -> None:
-    """Parts are compressed on the executors and joined, which gzip allows. `ranked` has `position` and `score`."""
-    cells = F.sort_array(F.collect_list(F.struct("position", F.concat_ws(":", "position", "score").alias("text"))))
-    sets = ranked.groupBy(SET).agg(F.min(F.struct(PLACE, LINE)).alias("first"), cells.alias("cells"))
-    lines = sets.orderBy("first").select(F.concat(SET, F.lit(";"), F.concat_ws(",", "cells.text")))
-    writing.lines(lines, scratch, "gzip")
+def prediction_lines(sets: Any, starts: np.ndarray, positions: np.ndarray, scores: np.ndarray) -> Any:
+    """From an Arrow batch of whole sets, one of PREDICTION_LINES."""
+    cells = pc.binary_join_element_wise(pa.array(positions).cast("string"), pa.array(scores).cast("string"), ":")
+    of_each_set = pa.ListArray.from_arrays(np.append(starts, len(cells)).astype(np.int32), cells)
+    first = sets.take(starts)
+    lines = pc.binary_join_element_wise(first[SET].cast("string"), pc.binary_join(of_each_set, ","), ";")
+    return pa.record_batch([first[PLACE], first[LINE], lines], PREDICTION_LINES.names)
+
+
+def write_predictions(lines: DataFrame, scratch: Location, target: Location) -> None:
+    """In the order of the input. Parts are compressed on the executors and joined, which gzip allows."""
+    with on_disk(lines):  # a sort reads its input twice
+        writing.lines(lines.orderBy(PLACE, LINE).select("line"), scratch, "gzip")
     parts = [part for part in scratch.iterdir() if part.name.startswith("part-")]
     target.write_joined(sorted(parts, key=lambda part: int(part.name.split("-")[1])))
     scratch.delete()
@@ -105,11 +126,12 @@ def _lines(found: list[Location], encoding: str) -> DataFrame:
     if text.is_wide(encoding):
         raise InputError(f"Spark can't split {encoding.upper()} into lines. Save {found[0]} as UTF-8.")
     text.head(found[0], encoding)  # refuses what isn't text
-    spark, paths = found[0].spark, files.uris(found)
+    paths = files.uris(found)
+    # One number for the file and the split within it: a file's name on every line would double the shuffles. As an
+    # outer join to distinct keys, Spark leaves it out of a job that has no use for the order.
     listed = files.reader(found[0]).format("binaryFile").load(paths).select(files.file_column())
-    names = sorted(row[0] for row in listed.collect())
-    # One number for the file and the split within it: a file's name on every line would double the shuffles.
-    numbered = spark.createDataFrame([(name, k << 44) for k, name in enumerate(names)], f"{FILE} string, base long")
+    numbered = listed.withColumn("number", F.row_number().over(Window.orderBy(FILE)).cast("long"))
+    numbered = numbered.groupBy(FILE).agg(F.shiftleft(F.max("number"), _SPLIT_BITS).alias("base"))
     refusal = F.raise_error(F.concat_ws(" ", F.lit(text.LONG_LINE), "_metadata.file_path", F.lit("")))
     lines = (
         files.reader(found[0])
@@ -122,5 +144,5 @@ def _lines(found: list[Location], encoding: str) -> DataFrame:
         )
     )
     lines = lines.where(F.col("line").contains("|") | (F.btrim("line", F.lit(" \t\ufeff")) != ""))
-    lines = lines.join(F.broadcast(numbered), FILE, "inner")
+    lines = lines.join(F.broadcast(numbered), FILE, "left")
     return lines.select("line", FILE, (F.col("base") + F.col("start")).alias(PLACE), LINE)

@@ -52,7 +52,7 @@ def run(
 
 
 def of_model(source: Log, model: PlacementModel, clip: float, all_sets: bool = False) -> dict[str, Any]:
-    with seen.unseen(source, source.scored(model), model, all_sets=all_sets) as checked:
+    with seen.unseen(source, source.unordered().scored(model), model, all_sets=all_sets) as checked:
         shown = checked.rows.where(F.col(DISPLAYED))
         y, p = F.col(CLICKED).cast("double"), F.when(F.col(CLICKED), F.col(P_SAMPLED)).otherwise(1 - F.col(P_SAMPLED))
         predicted, actual = (F.sum(F.col(WEIGHT) * value) for value in (F.col(P_CLICK), y))

@@ -7,14 +7,25 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from adspark.config.placement import Config
 from adspark.engine import columns
-from adspark.engine.blocks import on_disk
-from adspark.engine.columns import CLICKED, DISPLAYED, INVERSE_PROPENSITY, ITEM, PREFIX, PROBLEM, SET, WEIGHT
+from adspark.engine.columns import (
+    CLICKED,
+    DISPLAYED,
+    INVERSE_PROPENSITY,
+    ITEM,
+    LINE,
+    PLACE,
+    PREFIX,
+    PROBLEM,
+    SET,
+    WEIGHT,
+)
 from adspark.engine.output import Output, staged
+from adspark.engine.scoring import to_block
 from adspark.errors import InputError
 from adspark.ingest.formats import challenge
 from adspark.maths import policy
@@ -46,9 +57,9 @@ def run(
         source = Log.read(spark, config, path, model, labelled=False, pricing=pricing)
         with ranked(source, model, pricing, top) as (rows, checked):
             if source.is_challenge:
-                _write_for_the_challenge(rows, result)
-            else:
-                result.table("scores", shown(rows))
+                rows = rows.withColumns(_challenge_columns())
+                _write_predictions(checked, model.chooser, result)
+            result.table("scores", shown(rows))
             sets, count = checked.sets.agg(F.count("*"), F.sum("size")).collect()[0]
         count = sets * source.catalogue.size if source.catalogue else count
         summary = {"sets": sets, "candidates": count, "left_out": checked.left_out}
@@ -67,7 +78,8 @@ def ranked(
     if source.catalogue is None:
         with source.checked(source.scored(model)) as checked:
             rows = checked.rows.drop(PROBLEM, WEIGHT, INVERSE_PROPENSITY)
-            yield over_sets(rows, inputs, partial(_choices, model.chooser), [SCORE, CHANCE, POSITION]), checked
+            work, outputs = partial(_choices, model.chooser), [SCORE, CHANCE, POSITION]
+            yield over_sets(rows, inputs, work, outputs, scattered=checked.scattered), checked
         return
 
     catalogue = source.catalogue
@@ -81,7 +93,7 @@ def ranked(
             raise InputError(f"Item {item:.80}: {problem}. Mend the catalogue.")
         scored = batches.hashed(with_every_item(checked.rows), source.encoding, False, score=scoring.of(model))
         work, outputs = partial(_best_choices, model.chooser, top), [SCORE, CHANCE, RANK, _IS_KEPT]
-        yield over_sets(scored, inputs, work, outputs, _IS_KEPT, is_grouped=True), checked
+        yield over_sets(scored, inputs, work, outputs, _IS_KEPT, scattered=[]), checked
 
 
 def shown(rows: DataFrame) -> DataFrame:
@@ -91,12 +103,19 @@ def shown(rows: DataFrame) -> DataFrame:
     return columns.own_beside(rows, **results, **{"rank": F.col(RANK).cast("int")} if RANK in rows.columns else {})
 
 
-def _write_for_the_challenge(rows: DataFrame, result: Output) -> None:
-    with on_disk(rows):
-        rows = rows.withColumns({"set_id": F.col(SET), "position": F.col(POSITION).cast("int")})
-        result.table("scores", shown(rows.withColumns({"displayed": F.col(DISPLAYED), "clicked": F.col(CLICKED)})))
-        scratch, target = result.staging / "_parts", result.staging / "predictions.txt.gz"
-        challenge.write_predictions(rows.withColumn("score", F.col(SCORE)), scratch, target)
+def _challenge_columns() -> dict[str, Column]:
+    position = F.col(POSITION).cast("int")
+    return {"set_id": F.col(SET), "position": position, "displayed": F.col(DISPLAYED), "clicked": F.col(CLICKED)}
+
+
+def _write_predictions(checked: Checked, chooser: Chooser, result: Output) -> None:
+    def lines_of(sets: Any, starts: np.ndarray) -> Any:
+        found = _choices(chooser, to_block(sets, [PREFERENCE, VARIANCE]), starts)
+        return challenge.prediction_lines(sets, starts, found[POSITION], found[SCORE])
+
+    rows = checked.rows.select(SET, PLACE, LINE, PREFERENCE, VARIANCE)
+    lines = batches.map_sets(rows, lines_of, challenge.PREDICTION_LINES, checked.scattered)
+    challenge.write_predictions(lines, result.staging / "_parts", result.staging / "predictions.txt.gz")
 
 
 def _choices(chooser: Chooser, sets: Block, starts: np.ndarray) -> Block:

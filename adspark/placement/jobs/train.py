@@ -63,7 +63,7 @@ def fit(source: Log, config: Config, resume: PlacementModel | None = None, as_of
     is_displayed = F.coalesce(F.col(DISPLAYED), F.lit(False))
     with ExitStack() as cleanup:
         may_be_empty = resume is not None and has_times
-        checked = cleanup.enter_context(source.checked(source.hashed(wanted=is_displayed), may_be_empty))
+        checked = cleanup.enter_context(source.checked(source.unordered().hashed(wanted=is_displayed), may_be_empty))
         used, learned_from = _to_learn(source, checked, recipe.training, resume, as_of)
         sets = checked.sets.where(used)
         classes = {row[0]: row[1:] for row in sets.groupBy(CLICKED).agg(F.count("*"), F.avg(WEIGHT)).collect()}
