@@ -1,6 +1,8 @@
 """The conversion commands."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -29,24 +31,29 @@ End = Annotated[int, time_option("--to", "The end of the range, not included.")]
 
 
 def begin(path: str, store: str | None = None) -> tuple["SparkSession", "Config"]:
-    """The config comes first, so that a mistake in it is reported before Spark starts."""
+    """The config comes first, so that a mistake in it is reported before Spark starts. The jobs' libraries are imported
+    while it does."""
     from adspark.config import base, conversion
-    from adspark.conversion import windows
     from adspark.engine import session
 
     config = base.load(conversion.Config, path)
     if store and not config.store:
         config = config.model_copy(update={"store": conversion.Store(path=store)})
-    spark = session.for_job()
+    with ThreadPoolExecutor() as meanwhile:
+        meanwhile.submit(import_module, "adspark.conversion.history")
+        spark = session.for_job(config.paths)
+    from adspark.conversion import windows
+
     return spark, windows.with_table_read(spark, config)
 
 
 @app.command(rich_help_panel=PANEL)
 def attribute(config: ConfigPath, as_of: AsOf, out: Out) -> None:
     """Give each conversion to its last click, and account for every row."""
+    spark, settings = begin(config)
     from adspark.conversion.jobs import attribute
 
-    summary = attribute.run(*begin(config), as_of, out)
+    summary = attribute.run(spark, settings, as_of, out)
     sides = [summary["clicks"], summary["conversions"]]
     statuses = dict.fromkeys(["read", "kept", *sides[1]])
     rows = [[status, *(f"{side[status]:,}" if status in side else "" for side in sides)] for status in statuses]
@@ -86,12 +93,12 @@ def train(
     warm_start: WarmStart = None,
 ) -> None:
     """Fit a model to the raw logs as they stood at the cut-off."""
+    spark, settings = begin(config)
     from adspark.conversion import models
     from adspark.conversion.jobs import train
     from adspark.engine.location import Location
     from adspark.release import registry
 
-    spark, settings = begin(config)
     if warm_start and registry.is_empty(Location(spark, warm_start)):
         logging.getLogger(__name__).info("%s does not exist or holds no model yet, so the fit starts cold.", warm_start)
         warm_start = None
@@ -114,10 +121,10 @@ def predict(
     path: Annotated[str | None, typer.Option("--input", metavar="PATH", help="Clicks other than the config's.")] = None,
 ) -> None:
     """Score clicks with all that the model predicts, and their eCPM if the config has [bidding]."""
+    spark, settings = begin(config)
     from adspark.conversion import models
     from adspark.conversion.jobs import predict
 
-    spark, settings = begin(config)
     summary = predict.run(spark, settings, models.read(spark, model), start, end, out, path)
     print(f"Scored {summary['clicks']:,} clicks: {out}/predictions")
 
@@ -125,10 +132,10 @@ def predict(
 @app.command(rich_help_panel=PANEL)
 def evaluate(config: ConfigPath, model: ModelPath, start: Start, end: End, as_of: AsOf, out: Out) -> None:
     """Judge a model on later clicks whose window has closed."""
+    spark, settings = begin(config)
     from adspark.conversion import models
     from adspark.conversion.jobs import evaluate
 
-    spark, settings = begin(config)
     print_evaluations([evaluate.run(spark, settings, models.read(spark, model), start, end, as_of, out)])
     print(f"\nReport: {out}/report.html")
 
@@ -168,11 +175,12 @@ def backtest(
     ] = "default",
 ) -> None:
     """Compare methods: train each as of every test morning, and score that day."""
+    spark, settings = begin(config)
     from adspark.conversion.jobs import backtest
     from adspark.report.conversion import backtest_verdict
 
     hide_passes()
-    measured = backtest.run(*begin(config), start, days, as_of, out, methods.replace(",", " ").split(), protocol)
+    measured = backtest.run(spark, settings, start, days, as_of, out, methods.replace(",", " ").split(), protocol)
     results = dict(sorted(measured["methods"].items(), key=lambda item: item[1]["overall"]["log_loss"] or 0))
     tested = results["naive"]
     parts = ["overall", "recent"] if tested["recent"]["clicks"] else ["overall"]
@@ -192,10 +200,10 @@ def _figures(cell: dict[str, Any]) -> list[str]:
 @app.command(rich_help_panel=PANEL)
 def forecast(config: ConfigPath, model: ModelPath, as_of: AsOf, out: Out) -> None:
     """Estimate the conversions still to come from clicks whose window is open."""
+    spark, settings = begin(config)
     from adspark.conversion import models
     from adspark.conversion.jobs import forecast
 
-    spark, settings = begin(config)
     total = forecast.run(spark, settings, models.read(spark, model), as_of, out)
     print(
         f"{total['observed']:,.0f} conversions seen, and {total['pending']:,.0f} still to come "

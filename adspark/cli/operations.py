@@ -18,20 +18,22 @@ StorePath = Annotated[str | None, typer.Option("--store", metavar="DIR", help="A
 @app.command(rich_help_panel=PANEL)
 def nightly(config: ConfigPath, as_of: AsOf, registry: RegistryPath, out: Out, store: StorePath = None) -> None:
     """A whole night: ingest, monitor the live model, train, gate, publish and forecast."""
+    spark, settings = begin(config, store)
     from adspark import nightly
     from adspark.report.night import headline
 
     hide_passes()
-    print(headline(nightly.run(*begin(config, store), as_of, registry, out)))
+    print(headline(nightly.run(spark, settings, as_of, registry, out)))
     print(f"Report: {out}/report.html")
 
 
 @app.command(rich_help_panel=PANEL)
 def ingest(config: ConfigPath, as_of: AsOf, store: StorePath = None) -> None:
     """Bring the store up to date with the raw logs."""
+    spark, settings = begin(config, store)
     from adspark.conversion.jobs import ingest
 
-    summary = ingest.run(*begin(config, store), as_of)
+    summary = ingest.run(spark, settings, as_of)
     if not summary:
         print("The logs are catalog tables, which are read in place. There is nothing to store.")
         return
@@ -84,10 +86,10 @@ def prune(
 @app.command(rich_help_panel=PANEL)
 def monitor(config: ConfigPath, model: ModelPath, as_of: AsOf, out: Out) -> None:
     """Look for broken tags, falling conversions and changed features."""
+    spark, settings = begin(config)
     from adspark.conversion import models
     from adspark.conversion.jobs import monitor
 
-    spark, settings = begin(config)
     measured = monitor.run(spark, settings, models.read(spark, model), as_of, out)
     if level := measured.get("level"):
         print(
@@ -102,9 +104,10 @@ def trace(
     config: ConfigPath, as_of: AsOf, user: Annotated[str, typer.Option(metavar="ID", help="As the logs write it.")]
 ) -> None:
     """Show one user's clicks and conversions, and what became of each."""
+    spark, settings = begin(config)
     from adspark.conversion.jobs import trace
 
-    events = trace.run(*begin(config), as_of, user)
+    events = trace.run(spark, settings, as_of, user)
     if len(events) == trace.MOST_EVENTS:
         print(f"These are the latest {len(events):,} events.")
     for event in events:

@@ -23,12 +23,13 @@ OptionalConfig = Annotated[str | None, typer.Option("--config", metavar="FILE", 
 OptionalAsOf = Annotated[int | None, time_option("--as-of", "The cut-off, for a log with times.")]
 
 
-def _begin(path: str | None) -> tuple["SparkSession", "Config | None"]:
+def _begin(path: str | None, log: str | None) -> tuple["SparkSession", "Config | None"]:
     from adspark.config import base, placement
     from adspark.engine import session
+    from adspark.placement import logs
 
     config = base.load(placement.Config, path) if path else None
-    return session.for_job(), config
+    return session.for_job(logs.paths(config, log)), config
 
 
 @commands.command()
@@ -52,7 +53,7 @@ def train(
     from adspark.release.registry import Registry
     from adspark.serving.placement import PlacementModel
 
-    spark, settings = _begin(config)
+    spark, settings = _begin(config, path)
     start = log.read_model(spark, resume) if resume else None
     if registry:
         if resume or as_of is None:
@@ -73,7 +74,7 @@ def tune(
     from adspark.placement import logs as log
     from adspark.placement.jobs import tune
 
-    spark, settings = _begin(config)
+    spark, settings = _begin(config, path)
     tuned = tune.run(spark, settings, path, log.read_model(spark, model), out, as_of)
     tuning = tuned.tuning
     if tuning is None:
@@ -110,7 +111,7 @@ def rank(
     from adspark.placement import logs as log
     from adspark.placement.jobs import rank
 
-    spark, settings = _begin(config)
+    spark, settings = _begin(config, path)
     conversions = models.read(spark, conversion_model) if conversion_model else None
     summary = rank.run(spark, settings, path, log.read_model(spark, model), out, conversions, top)
     print(f"Ranked {summary['candidates']:,} candidates in {summary['sets']:,} sets: {out}/scores")
@@ -130,7 +131,7 @@ def evaluate(
     from adspark.placement import logs as log
     from adspark.placement.jobs import evaluate
 
-    spark, settings = _begin(config)
+    spark, settings = _begin(config, path)
     loaded = log.read_model(spark, model) if model else None
     print_policies(evaluate.run(spark, settings, path, out, loaded, predictions, all_sets, as_of=as_of))
     print(f"Report: {out}/report.html")

@@ -54,7 +54,7 @@ def init(
     from adspark.placement.jobs import init as init_placement
 
     paths = {"clicks": clicks, "conversions": conversions, "input": impressions, "catalogue": catalogue}
-    spark = session.for_job()
+    spark = session.for_job([path for path in paths.values() if path])
     stated = toml.stated_keys(spark, paths, {"format": file_format, "encoding": encoding}, settings or [])
     print((init_placement if {"input", "catalogue"} & set(stated) else init).run(spark, stated), end="")
 

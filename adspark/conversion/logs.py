@@ -187,8 +187,8 @@ class Logs:
 
     def _described(self, clicks: DataFrame) -> DataFrame:
         name = self.config.clicks.campaign
-        frame = clicks.withColumn(CAMPAIGN, values.text(clicks, name) if name else F.lit(""))
-        return frame.withColumn(CONTENT, F.xxhash64(CONTENT, CAMPAIGN, WEIGHT))
+        campaign = values.text(clicks, name) if name else F.lit("")
+        return clicks.withColumns({CAMPAIGN: campaign, CONTENT: F.xxhash64(CONTENT, campaign, WEIGHT)})
 
     def _narrowed(self, frame: DataFrame, side: str) -> DataFrame:
         """What goes through the shuffles. Unless whole rows are wanted, only a bad row keeps enough to be shown."""

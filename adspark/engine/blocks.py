@@ -13,7 +13,7 @@ import pyarrow as pa
 from py4j.protocol import Py4JError
 from pyspark import RDD, Broadcast, StorageLevel
 from pyspark.serializers import NoOpSerializer
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
 
@@ -47,7 +47,8 @@ def cache_blocks(frame: DataFrame, build: Callable[[Iterator[Any]], Iterable[Blo
 
     # The batches that `toPandas` would collect. Through `DataFrame.rdd`, bytes are re-encoded as text, one by one.
     # The call is not public, which is why pyproject.toml admits only the versions of Spark that it is tested on.
-    messages: RDD = RDD(frame._jdf.toArrowBatchRdd().toJavaRDD(), frame.sparkSession.sparkContext, NoOpSerializer())
+    batches = _with_settings(frame._jdf.toArrowBatchRdd(), frame.sparkSession)
+    messages: RDD = RDD(batches, frame.sparkSession.sparkContext, NoOpSerializer())
     # On disk, where the page cache serves it, it costs no heap and is never evicted and recomputed.
     packed = messages.mapPartitions(unpack).persist(StorageLevel.DISK_ONLY)
     broadcasts: list[Broadcast] = []
@@ -57,6 +58,13 @@ def cache_blocks(frame: DataFrame, build: Callable[[Iterator[Any]], Iterable[Blo
         packed.unpersist()
         for broadcast in broadcasts:
             broadcast.destroy()
+
+
+def _with_settings(batches: Any, spark: SparkSession) -> Any:
+    """Tasks that no SQL query launches would run with Spark's default settings, and not the session's."""
+    jvm: Any = spark.sparkContext._jvm
+    settings = spark._jsparkSession.sessionState().conf()
+    return jvm.org.apache.spark.sql.execution.SQLExecutionRDD(batches, settings).toJavaRDD()
 
 
 def cache_columns(frame: DataFrame) -> AbstractContextManager["SparkDataset"]:
@@ -169,7 +177,8 @@ class SparkDataset:
             sums = of_blocks if self._files is None else self._files.map(task.on_file)
             total = sums.treeAggregate(_Sum(), task.add, task.add, depth)
             # Only those partitions run again: a task that left its input unread would cost its Python worker.
-            missed, at_once = list(total.missed), self._results_at_once(result_bytes)
+            missed = list(total.missed)
+            at_once = self._results_at_once(result_bytes) if missed else 1
             for first in range(0, len(missed), at_once):
                 total = reduce(task.add, self._context.runJob(of_blocks, list, missed[first : first + at_once]), total)
             return total.value

@@ -5,14 +5,13 @@ A job writes it as its JVM exits, under a name of its own. It is only a cache: a
 
 import hashlib
 import os
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pyspark
 
-_UNUSED_SECONDS = 30 * 86_400  # after which the archive of an earlier Java or Spark is deleted
+_MOST_FILES = 4  # of about 200 MB each: every install of Java and Spark has its own
 _LEAST_BYTES = 130 * 2**20  # a job that ran no query leaves a smaller one, which would save little
 
 
@@ -36,9 +35,8 @@ def _place(java_banner: str) -> Path:
     jars = Path(os.environ.get("SPARK_HOME") or Path(pyspark.__file__).parent, "jars")
     settings = [os.environ.get(name) for name in ("SPARK_CONF_DIR", "HADOOP_CONF_DIR", "SPARK_DIST_CLASSPATH")]
     key = hashlib.sha256(repr([java_banner, str(jars), jars.stat().st_mtime_ns, settings]).encode()).hexdigest()
-    for file in folder.glob("classes-*"):
-        if file.stat().st_mtime < time.time() - _UNUSED_SECONDS:
-            file.unlink()
+    for least_used in sorted(folder.glob("classes-*"), key=os.path.getmtime)[:-_MOST_FILES]:
+        least_used.unlink()
     return folder / f"classes-{key[:16]}.jsa"
 
 

@@ -6,9 +6,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import accumulate, chain
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 from pyspark import SparkContext
@@ -31,16 +33,20 @@ _PINNED = {
     "spark.sql.files.ignoreMissingFiles": "false",
     "spark.sql.icu.caseMappings.enabled": "false",  # ICU takes seconds to load, and Spark 3.5 has none
     "spark.sql.execution.arrow.pyspark.enabled": "true",
+    "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),  # any other limit is measured anew for every row
+    "spark.sql.codegen.wholeStage.union.enabled": "false",  # one method for both logs is too long to compile
     "spark.sql.codegen.hugeMethodLimit": "8000",  # the JVM won't compile a longer method, and hashing makes them
 }
 # On a few cores the JVM's optimising compiler competes with the job. With less inlining it needs half the time, and the
 # code is as fast.
 _LESS_INLINING = "-XX:MaxInlineLevel=5 -XX:FreqInlineSize=100 -XX:InlineSmallCode=1000"
+# On a small log it never earns back its time, so only the quick compiler is used. The two are level at about 12 MB.
+_QUICK_COMPILER, _SMALL_BYTES = "-XX:TieredStopAtLevel=1", 4 * 2**20
 _NO_RDDS = "adspark needs RDDs, which Spark Connect lacks: run it with spark-submit or on a classic Spark session."
 
 
-def start() -> SparkSession:
-    """The session that is running, as it is. Failing that, the submitted one or a local one."""
+def start(inputs: Sequence[str] = ()) -> SparkSession:
+    """The session that is running, as it is. Failing that, the submitted one, or a local one to suit the `inputs`."""
     if "SPARK_REMOTE" in os.environ or "SPARK_CONNECT_MODE_ENABLED" in os.environ:
         raise InputError(_NO_RDDS)
     # `getOrCreate` applies its settings to a running session, which another thread can't see as the active one.
@@ -49,16 +55,25 @@ def start() -> SparkSession:
         return _require_rdds(SparkSession.getActiveSession() or SparkSession.builder.getOrCreate())
     if active := SparkSession.getActiveSession():
         return _require_rdds(active)
-    settings = _local_settings(_java_banner())
+    settings = _local_settings(_java_banner(), _are_small(inputs))
     os.environ["PYSPARK_PYTHON"] = sys.executable
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     with _held_stderr():
-        return SparkSession.builder.config(map={**settings, **_PINNED}).getOrCreate()
+        spark = SparkSession.builder.config(map={**settings, **_PINNED}).getOrCreate()
+    if inputs:
+        Thread(target=_start_workers, args=[spark.sparkContext], daemon=True).start()
+    return spark
 
 
-def for_job() -> SparkSession:
+def _start_workers(context: SparkContext) -> None:
+    """They import their libraries while the driver opens the logs. A failure here recurs in the job's own tasks."""
+    with suppress(Exception):
+        context.parallelize([0], 1).count()
+
+
+def for_job(inputs: Sequence[str] = ()) -> SparkSession:
     """A command has the session to itself, and sets what its results depend on."""
-    return _pin(start())
+    return _pin(start(inputs))
 
 
 @contextmanager
@@ -114,23 +129,41 @@ def _held_stderr() -> Iterator[None]:
             os.close(original)
 
 
-def _local_settings(java_banner: str) -> dict[str, str]:
+def _are_small(inputs: Sequence[str]) -> bool:
+    """Only local files and folders are measured."""
+    places = [Path(each.removeprefix("file:")) for each in inputs]
+    if not (places and all(map(os.path.exists, places))):
+        return False
+    files = (file for place in places for file in chain([place], place.rglob("*")) if os.path.isfile(file))
+    return all(total < _SMALL_BYTES for total in accumulate(map(os.path.getsize, files)))
+
+
+def _local_settings(java_banner: str, is_small: bool) -> dict[str, str]:
     # Training data lives outside the heap, in mapped files and Python, so the heap takes a small share.
     heap_mb = max(1024, memory.total() // 10 // 2**20)
     logging = Path(__file__).with_name("log4j2.properties").as_uri()
-    java_options = f"-Dlog4j2.configurationFile={logging} -XX:+UseParallelGC -Xlog:disable {_LESS_INLINING}"
+    java_options = [
+        f"-Dlog4j2.configurationFile={logging} -XX:+UseParallelGC -Xlog:disable",
+        "-XX:+UseTransparentHugePages" if sys.platform == "linux" else "",
+        "-XX:InitialRAMPercentage=4",  # a heap that starts small is collected and grown many times
+        _QUICK_COMPILER if is_small else _LESS_INLINING,
+        class_archive.option(java_banner),
+    ]
     return {
         "spark.app.name": "adspark",
         "spark.master": f"local[{os.environ.get('ADSPARK_CORES', '*')}]",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.memory": os.environ.get("ADSPARK_DRIVER_MEMORY", f"{heap_mb}m"),
-        "spark.driver.extraJavaOptions": f"{java_options} {class_archive.option(java_banner)}",
+        "spark.driver.extraJavaOptions": " ".join(java_options),
         "spark.executor.killOnFatalError.depth": "0",  # so that a task that fills the heap can say where
+        "spark.python.daemon.module": "adspark.engine.daemon",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.python.sql.dataFrameDebugging.enabled": "false",
-        "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
+        "spark.sql.shuffle.partitions": str((1 if is_small else 4) * (os.cpu_count() or 1)),
+        "spark.sql.adaptive.enabled": str(not is_small),  # planning each stage anew costs more than a small one
+        "spark.sql.artifact.isolation.enabled": "false",  # so that compiled plans are shared between queries
         "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",  # a job to list local files is slower
         "spark.broadcast.compress": "false",
         "spark.rdd.compress": "false",

@@ -2,6 +2,7 @@
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from adspark.engine import columns
 from adspark.engine.columns import BUCKETS, CONTENT, PREFIX
@@ -11,36 +12,43 @@ from adspark.serving.values import EDGE_NUDGE, LARGEST
 
 
 def with_buckets(frame: DataFrame, features: Features, decimal: str | None = ".") -> DataFrame:
-    """Adds BUCKETS, one for each token, and CONTENT, a hash of all the fields. Flags unreadable numbers."""
-    work = {name: f"{PREFIX}field_{index}" for index, name in enumerate(features.fields)}
+    """Adds BUCKETS, one for each token, and CONTENT, a hash of all the fields. Flags unreadable numbers.
+
+    The texts are not columns: Spark computes each once for all its tokens, and a further step would copy every row.
+    """
+    parsed = {name: f"{PREFIX}number_{index}" for index, name in enumerate(features.numeric)}
 
     def is_listed(name: str) -> Column:
         return values.text(frame, name).isin(*features.missing_numbers) if features.missing_numbers else F.lit(False)
 
-    numbers = {work[name]: F.when(~is_listed(name), values.number(frame, name, decimal)) for name in features.numeric}
+    numbers = {parsed[name]: F.when(~is_listed(name), values.number(frame, name, decimal)) for name in parsed}
     hint = "" if decimal else " (or `decimal` must say whether 1.234 is a fraction)"
     problems = [
         (
-            F.col(work[name]).isNull() & ~values.is_blank(frame, name) & ~is_listed(name),
+            F.col(parsed[name]).isNull() & ~values.is_blank(frame, name) & ~is_listed(name),
             f"'{name}' is not a number{hint}",
         )
-        for name in features.numeric
+        for name in parsed
     ]
-    categories = [name for name in features.fields if name not in features.numeric]
-    texts = {work[name]: values.text(frame, name) for name in categories}
-    texts |= {work[name]: _number_text(F.col(work[name])) for name in features.numeric}
-    frame = columns.flag(frame.withColumns(numbers), problems).withColumns(texts)
-    if features.missing:
-        names = [work[name] for name in categories]
-        frame = frame.withColumns({n: F.when(F.col(n).isin(*features.missing), "").otherwise(F.col(n)) for n in names})
+    texts = {
+        name: _number_text(F.col(parsed[name])) if name in parsed else _category_text(frame, name, features.missing)
+        for name in features.fields
+    }
     buckets = [
-        F.xxhash64(*(part for name in token for part in (F.lit(name), F.col(work[name]))))
+        F.xxhash64(*(part for name in token for part in (F.lit(name), texts[name])))
         .bitwiseAND(2**features.bits - 1)
         .cast("int")
         for token in features.tokens
     ]
-    hashed = {BUCKETS: F.array(*buckets).cast("array<int>"), CONTENT: F.xxhash64(F.lit(0), *work.values())}
-    return frame.withColumns(hashed).drop(*work.values())
+    hashed = {BUCKETS: F.array(*buckets).cast("array<int>"), CONTENT: F.xxhash64(F.lit(0), *texts.values())}
+    return columns.flag(frame.withColumns(numbers), problems).withColumns(hashed).drop(*parsed.values())
+
+
+def _category_text(frame: DataFrame, name: str, missing: tuple[str, ...]) -> Column:
+    text = values.text(frame, name)
+    if isinstance(values.type_of(frame, name), T.IntegralType):
+        missing = tuple(word for word in missing if word.removeprefix("-").isdigit())
+    return F.when(text.isin(*missing), "").otherwise(text) if missing else text
 
 
 def _number_text(number: Column) -> Column:

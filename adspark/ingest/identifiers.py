@@ -25,7 +25,8 @@ def _normalised(frame: DataFrame, name: str) -> Column:
     value = F.lower(F.hex(col(name))) if isinstance(kind, T.BinaryType) else values.text(frame, name)
     if isinstance(kind, T.StringType):
         may_ignore_case = (F.octet_length(col(name)) >= _SHORTEST_DIGEST) | col(name).contains("@")
-        value = F.when(may_ignore_case & value.rlike(_IGNORES_CASE), F.lower(value)).otherwise(value)
+        trimmed = F.trim(col(name))
+        value = F.when(may_ignore_case & trimmed.rlike(_IGNORES_CASE), F.lower(trimmed)).otherwise(value)
     return F.when(~values.is_blank(frame, name), value)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from numba import njit
+from numba.core.registry import cpu_target
 
 
 def _executors_scratch() -> str | None:
@@ -22,3 +23,8 @@ def compiled(*signature: str, **options: Any) -> Callable[[Callable], Any]:
     if scratch:
         os.environ["XDG_CACHE_HOME"] = scratch
     return njit(*signature, nogil=True, error_model="numpy", cache=can_cache, **options)
+
+
+def start_numba() -> None:
+    """What the first call of any kernel would do, which takes longer than loading the kernel."""
+    cpu_target.target_context.refresh()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy.special import bdtrc
 
 from adspark import times
 from adspark.config.conversion import Config
@@ -83,7 +83,7 @@ def _far_stretches(own: pd.DataFrame, steps: int, chance: float) -> list[_Stretc
         for is_suspect, run in itertools.groupby(busy.tolist(), (far > limit * orders).__getitem__):
             inside = list(run)
             count, total = far[inside].sum(), orders[inside].sum()
-            if is_suspect and stats.binom.sf(count - 1, int(total), limit) < chance:
+            if is_suspect and bdtrc(count - 1, int(total), limit) < chance:
                 account = f"{count:,.0f} of {total:,.0f} orders have {words} the usual value. Has their unit changed?"
                 found.append(_Stretch(inside[0], steps if inside[-1] == busy[-1] else inside[-1] + 1, account))
     return found
