@@ -16,6 +16,7 @@ from typing import Any
 import psutil
 
 DATA = Path(os.environ.get("ADSPARK_BENCHMARK_DATA", "build/benchmarks")).absolute()
+RUNS = 3  # of which a whole job's time is the median
 
 
 def watch(command: list[str], folder: Path | None = None) -> tuple[str, dict[str, float]]:

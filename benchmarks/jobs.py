@@ -1,4 +1,4 @@
-"""Whole commands with default settings, attribution at size, and the Spark-free scorer."""
+"""Attribution with a bot, and the Spark-free scorers."""
 
 import json
 import subprocess
@@ -19,31 +19,11 @@ from adspark.conversion.logs import Logs
 from adspark.engine import session
 from adspark.serving import load
 from adspark.serving.features import Features
-from benchmarks.harness import DATA, command, measure, show, timed
-
-
-def train() -> None:
-    logs = DATA / "paper-size"
-    command("simulate", "conversions", "--days", 45, "--clicks-per-day", 133_334, "--wide", "--out", logs)
-    command("train", "--config", logs / "config.toml", "--as-of", "2025-02-15", "--out", DATA / "model")
-
-
-def backtest() -> None:
-    command("simulate", "conversions", "--days", 53, "--out", DATA / "logs")
-    period = ["--from", "2025-02-16", "--days", 7, "--as-of", "2025-03-26"]
-    command("backtest", "--config", DATA / "logs/config.toml", *period, "--methods", "dfm", "--out", DATA / "backtest")
-
-
-def placement() -> None:
-    log, model = ["--input", DATA / "placements/log"], ["--model", DATA / "policy"]
-    command("simulate", "placements", "--sets", 2_000_000, "--out", DATA / "placements")
-    command("placement", "train", *log, "--out", DATA / "policy")
-    command("placement", "rank", *log, *model, "--out", DATA / "ranked")
-    command("placement", "evaluate", *log, *model, "--all-sets", "--out", DATA / "judged")
+from benchmarks.harness import DATA, measure, show, timed
 
 
 def serving() -> None:
-    """Needs `train` to have run. The 20-token row is scored with that model's weights."""
+    """Needs `paper-size` to have run. The 20-token row is scored with that model's weights."""
     code = "import time; t = time.time(); from adspark.serving import load; "
     code += f"load({str(DATA / 'model')!r}); print(time.time() - t)"
     loading = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(3)]
@@ -67,17 +47,6 @@ def serving() -> None:
 
 def bot() -> None:
     measure(with_and_without_bot)
-
-
-def attribution_ten_times() -> None:
-    small, large = measure(attribution, 6_000_000), measure(attribution, 60_000_000)
-    show("ratios", {key: large[key] / small[key] for key in ("seconds", "driver_python_gb")})
-
-
-def attribution(clicks: int) -> dict[str, Any]:
-    spark = session.start()
-    _attribute(spark, 200_000, False)  # warms the JVM
-    return {"seconds": _attribute(spark, clicks, False)}
 
 
 def with_and_without_bot() -> dict[str, Any]:
