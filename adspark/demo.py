@@ -1,46 +1,78 @@
 """The `demo` job: other jobs, one after another, on simulated logs."""
 
+import json
 import logging
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
 
+import numpy as np
 from pyspark.sql import SparkSession
 
-from adspark import times
+from adspark import nightly, times
 from adspark.config import base
 from adspark.config.conversion import Config
-from adspark.conversion.jobs import attribute, evaluate, train
+from adspark.conversion import history, outcomes, training
+from adspark.conversion.jobs import evaluate
+from adspark.conversion.logs import Logs
+from adspark.engine.location import Location
 from adspark.engine.output import staged
+from adspark.errors import QualityError
 from adspark.placement.jobs import evaluate as evaluate_policy
 from adspark.placement.jobs import train as train_policy
 from adspark.placement.jobs import tune
-from adspark.report.conversion import calibration_sentence
+from adspark.release import jobs as release
+from adspark.release.registry import Registry
 from adspark.simulate import conversion_world, placement_world, placements
 from adspark.simulate import conversions as simulated
+from adspark.simulate.incidents import Incident
 
 log = logging.getLogger(__name__)
 
 _SIMULATED = "These logs are simulated."
+_FIRST_NIGHT, _LAST_NIGHT, _MATURED = 45, 50, 82  # days from the start of the logs
 
 
-def conversions(spark: SparkSession, out: str, clicks_per_day: int) -> list[dict[str, Any]]:
-    """Trains on 45 days, and judges the next two once their window has closed."""
-    cut_off, end, matured = (conversion_world.START + day * times.DAY for day in (45, 47, 77))
-    results: list[dict[str, Any]] = []
+class Shown(NamedTuple):
+    evaluations: list[dict[str, Any]]  # of naive and of dfm
+    night: dict[str, Any]  # the second one's summary
+
+
+def conversions(spark: SparkSession, out: str, clicks_per_day: int) -> Shown:
+    """A first night, whose model is judged against naive's on the next days. Then a tag dies, and a night finds it."""
+    world = conversion_world.World(days=_LAST_NIGHT, clicks_per_day=clicks_per_day)
+    busiest = int(np.bincount(world.chunk(0).conversions["advertiser_id"]).argmax())
+    first, last, matured = (conversion_world.START + day * times.DAY for day in (_FIRST_NIGHT, _LAST_NIGHT, _MATURED))
     with staged(spark, out, "demo") as result:
         folder = result.staging.uri
-        log.info("== Simulating %s clicks", f"{47 * clicks_per_day:,}")
-        simulated.run(spark, conversion_world.World(days=47, clicks_per_day=clicks_per_day), f"{folder}/logs")
+        log.info(
+            "== Simulating %s clicks. On %s, one advertiser's tag dies.",
+            f"{world.days * clicks_per_day:,}",
+            times.show(first),
+        )
+        simulated.run(spark, world, f"{folder}/logs", [Incident("dead-tag", busiest, _FIRST_NIGHT, _LAST_NIGHT)])
         config = base.load(Config, f"{folder}/logs/config.toml")
-        log.info("== Accounting for every row")
-        attribute.run(spark, config, cut_off, f"{folder}/attributed")
-        for method, suffix in [("naive", "-naive"), ("dfm", "")]:
-            log.info("== Training %s", method)
-            model = train.run(spark, config.with_training(method=method), cut_off, f"{folder}/model{suffix}")
-            log.info("== Judging %s on the next two days' clicks", method)
-            remarks = [*(calibration_sentence("On the same clicks, naive", naive) for naive in results), _SIMULATED]
-            report = f"{folder}/evaluation{suffix}"
-            results.append(evaluate.run(spark, config, model, cut_off, end, matured, report, remarks))
-    return results
+
+        log.info("== Training and publishing a first model, and a naive one beside it")
+        with history.for_training(Logs.of(spark, config, first), first) as found:
+            model = training.train(found)
+            naive = training.train(replace(found, config=config.with_training(method="naive")))
+        release.decide(Registry(Location(spark, f"{folder}/registry")), model.to_artifact(), gate=None)
+
+        log.info("== Judging both on the next days' clicks, once their conversions are all in")
+        evaluations = []
+        with outcomes.as_of(Logs.of(spark, config, matured), matured, first, last) as found:
+            for suffix, each in [("-naive", naive), ("", model)]:
+                with result.part(f"model{suffix}", each.KIND) as part:
+                    part.model(each.to_artifact())
+                evaluations.append(evaluate.of_outcomes(found, each, first, last, matured))
+                with result.part(f"evaluation{suffix}", "evaluation") as part:
+                    evaluate.write(part, evaluations[-1], each, [_SIMULATED])
+
+        log.info("== Running the night of %s", times.show(last))
+        with suppress(QualityError):  # the alarm that the demo is about
+            nightly.run(spark, config, last, f"{folder}/registry", f"{folder}/night")
+        return Shown(evaluations, json.loads((result.staging / "night/summary.json").read_bytes()))
 
 
 def placement(spark: SparkSession, out: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from adspark import times
 from adspark.config.conversion import Config
 from adspark.conversion import forecasting, gate, history, models, monitoring, training
 from adspark.conversion.checks.feature_drift import Drift
-from adspark.conversion.jobs import ingest
+from adspark.conversion.jobs import diff, ingest
 from adspark.conversion.jobs.monitor import ALARMS_SHOWN
 from adspark.conversion.logs import Logs
 from adspark.conversion.outcomes import Outcomes
@@ -33,14 +33,14 @@ def run(spark: SparkSession, config: Config, as_of: int, registry: str, out: str
         live = night.live_model()
         logs = replace(Logs.of(spark, config, as_of), other_features=live.features if live else None)
         with history.for_training(logs, as_of) as found:
-            night.run(found, live)
+            night.run(logs, found, live)
         summary = night.summary
         summary["store"] = ingest.summary(logs.store) if logs.store else None
         result.json("summary.json", summary)
-        result.text("report.html", report.night(summary))
+        result.text("report.html", report.night(summary, config.gate.model_dump()))
     if night.failure:
         raise night.failure
-    if summary["objections"] or summary["alarms"]:
+    if report.must_act(summary):
         lines = [report.headline(summary), *summary["objections"], *summary["alarms"][:ALARMS_SHOWN]]
         raise QualityError("\n".join([*lines, f"Report: {out}/report.html"]))
     return summary
@@ -59,7 +59,7 @@ class _Night:
         names = self.registry.state().models
         return ConversionModel.from_artifact(self.registry.read(names[-1], ConversionModel.KIND)) if names else None
 
-    def run(self, found: Outcomes, live: ConversionModel | None) -> None:
+    def run(self, logs: Logs, found: Outcomes, live: ConversionModel | None) -> None:
         can_judge_live = live is not None and live.advertisers.window_days == self.config.attribution.window_days
         drifts = monitoring.feature_drifts(found)
         log.info("Monitoring the live model" if live else "There is no live model yet, so the fit starts cold.")
@@ -67,14 +67,18 @@ class _Night:
         with self.result.part("monitor", "monitor") as part:
             part.json("metrics.json", monitored)
         self.summary = {"as_of": times.show(self.as_of), "published": False, "objections": [], "gate": {}}
-        self.summary |= {"alarms": monitored["alarms"], **found.to_json(), "fit": None, "forecast": None}
+        self.summary |= {"alarms": monitored["alarms"], **found.to_json(), "fit": None, "bids": None, "forecast": None}
         try:
             model = training.train(found, live)
         except AdsparkError as error:  # what the monitor found is then needed most
             self.failure, self.summary["objections"] = error, [str(error)]
         else:
             self._publish(found, model, live, drifts)
+            if live and (self.config.clicks.advertiser or not live.needs_advertiser):
+                log.info("Comparing the bids")
+                self.summary["bids"] = diff.measure(logs, found.read.sides["clicks"], (model, live), self.as_of)
             self._forecast(found, *((live, True) if can_judge_live and self.summary["objections"] else (model, False)))
+        self.summary["timelines"] = monitoring.timelines(found, monitored)
         self.summary["current_model"] = next(reversed(self.registry.state().models), None)
 
     def _publish(

@@ -21,6 +21,8 @@ def main(*command: str) -> None:
     log = logging.getLogger("adspark")
     log.handlers, log.propagate = [Progress()], False
     log.setLevel(logging.INFO)
+    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):  # they print Java's stack for a bad filter
+        logging.getLogger(name).disabled = True
     try:
         app([*command, *sys.argv[1:]], prog_name="adspark")
     except Exception as error:

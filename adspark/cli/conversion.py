@@ -168,19 +168,28 @@ def backtest(
     as_of: AsOf,
     out: Out,
     methods: Annotated[
-        str, typer.Option(metavar="A,B", help="Default: all but dfm-em. naive and oracle are always added.")
+        str,
+        typer.Option(
+            metavar="A,B",
+            help="Default: all but dfm-em, or the config's with --compare. naive and oracle are always added.",
+        ),
     ] = "",
     protocol: Annotated[
         str, typer.Option(metavar="NAME", help="`paper` is Chapelle's experiment: 21 days, no decay, six methods.")
     ] = "default",
+    compare: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="Another config, with other features or training.")
+    ] = None,
+    features: Annotated[bool, typer.Option(help="Find what each feature adds, and try further crosses.")] = True,
 ) -> None:
-    """Compare methods: train each as of every test morning, and score that day."""
+    """Compare methods, configs and features: train each as of every test morning, and score that day."""
     spark, settings = begin(config)
     from adspark.conversion.jobs import backtest
-    from adspark.report.conversion import backtest_verdict
+    from adspark.report.conversion import backtest_verdict, feature_verdict
 
     hide_passes()
-    measured = backtest.run(spark, settings, start, days, as_of, out, methods.replace(",", " ").split(), protocol)
+    names, others = methods.replace(",", " ").split(), {path: begin(path)[1] for path in compare or []}
+    measured = backtest.run(spark, settings, start, days, as_of, out, names, protocol, others, features)
     results = dict(sorted(measured["methods"].items(), key=lambda item: item[1]["overall"]["log_loss"] or 0))
     tested = results["naive"]
     parts = ["overall", "recent"] if tested["recent"]["clicks"] else ["overall"]
@@ -188,6 +197,14 @@ def backtest(
     header = ["log loss", "predicted\n÷ actual", "gap\nclosed"]
     print_table(["method", *header, *(["recent:\nlog loss", *header[1:]] if "recent" in parts else [])], rows)
     _print_sales(results)
+    for key, title in [("in_use", "feature"), ("new_crosses", "further cross")]:
+        if entries := measured["features"] and measured["features"][key]:
+            rows = [
+                [" × ".join(each["fields"]), f"{each['gain']:+.5f} ± {each['gain_ci95']:.5f}", feature_verdict(each)]
+                for each in entries
+            ]
+            print()
+            print_table([title, "log loss saved", ""], rows)
     size = f"On {tested['overall']['clicks']:,} clicks with {tested['overall']['conversions']:,.0f} conversions:"
     print("", size, *backtest_verdict(measured), f"Report: {out}/report.html", sep="\n")
 

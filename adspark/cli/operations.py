@@ -11,6 +11,7 @@ from adspark.cli.conversion import begin
 from adspark.errors import InputError
 
 PANEL = "Operations"
+_GROUPS_SHOWN = 5
 RegistryPath = Annotated[str, typer.Option("--registry", metavar="DIR", help="The folder of published models.")]
 StorePath = Annotated[str | None, typer.Option("--store", metavar="DIR", help="A store, if the config names none.")]
 
@@ -97,6 +98,32 @@ def monitor(config: ConfigPath, model: ModelPath, as_of: AsOf, out: Out) -> None
         )
         print(f"Tested {len(measured['advertisers']):,} advertisers and {len(measured['campaigns']):,} campaigns.")
     print("No alarm.")
+
+
+@app.command(rich_help_panel=PANEL)
+def diff(
+    config: ConfigPath,
+    model: ModelPath,
+    against: Annotated[str, typer.Option(metavar="MODEL", help="The earlier model: a folder, or a registry.")],
+    as_of: AsOf,
+    out: Out,
+) -> None:
+    """Show whose bids differ between two models, and which features moved them."""
+    spark, settings = begin(config)
+    from adspark.conversion import models
+    from adspark.conversion.jobs import diff
+    from adspark.report.night import diff_verdict
+
+    measured = diff.run(spark, settings, (models.read(spark, model), models.read(spark, against)), as_of, out)
+    print(*map(printable, diff_verdict(measured)), sep="\n")
+    for level in (level for level in ("advertiser", "campaign") if measured[f"{level}s"]):
+        rows = [
+            [group[level], f"{group['change']:+.1%}", *(each["cause"] for each in group["causes"][:1])]
+            for group in measured[f"{level}s"][:_GROUPS_SHOWN]
+        ]
+        print()
+        print_table([level, "change", "largest cause"], rows)
+    print(f"\nReport: {out}/report.html")
 
 
 @app.command(rich_help_panel=PANEL)

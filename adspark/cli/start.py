@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from adspark import times
-from adspark.cli.common import Out, Seed, app, simulate
+from adspark.cli.common import Out, Seed, app, hide_passes, simulate
 from adspark.cli.conversion import print_evaluations
 from adspark.cli.placement import print_policies
 
@@ -17,18 +17,25 @@ ClicksPerDay = Annotated[int, typer.Option(min=100, max=10**9, help="The size of
 def demo(
     out: Annotated[str | None, typer.Option(metavar="DIR", help="Default: demo, or placement-demo.")] = None,
     placement: Annotated[bool, typer.Option("--placement", help="Learn and judge a placement policy instead.")] = False,
-    clicks_per_day: ClicksPerDay = 25_000,
+    clicks_per_day: ClicksPerDay = 5000,
 ) -> None:
-    """Simulate logs, train on them, and write a report."""
+    """Simulate logs, train on them, and run a night in which a tag has died."""
     from adspark import demo
     from adspark.engine import session
+    from adspark.report.night import headline
 
-    out = out or ("placement-demo" if placement else "demo")
+    hide_passes()
     if placement:
+        out = out or "placement-demo"
         print_policies(demo.placement(session.for_job(), out))
-    else:
-        print_evaluations(demo.conversions(session.for_job(), out, clicks_per_day))
-    print(f"\nThe logs are simulated. Report: {out}/evaluation/report.html")
+        print(f"\nThe logs are simulated. Report: {out}/evaluation/report.html")
+        return
+    out = out or "demo"
+    shown = demo.conversions(session.for_job(), out, clicks_per_day)
+    print("\nTrained while conversions were still arriving, and judged once they had all come:\n")
+    print_evaluations(shown.evaluations)
+    print("\nThen a tag died, and the next night said:\n", headline(shown.night), *shown.night["alarms"], sep="\n")
+    print(f"\nThe logs are simulated. Open the night's report: {out}/night/report.html")
 
 
 @app.command(rich_help_panel=PANEL)

@@ -1,5 +1,6 @@
 """The distribution of delays on matured clicks, observed against fitted."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -44,3 +45,13 @@ def curves(scored: DataFrame, methods: list[str], window_days: float, by_campaig
             else:
                 found["campaigns"][campaign] = curve
     return found
+
+
+def share_unseen(clicks: DataFrame, half_life_days: float) -> float | None:
+    """The share of conversions that have yet to come, in a steady log whose clicks are weighted by this half-life. It
+    is how far a model that ignores the delay under-bids."""
+    if not math.isfinite(half_life_days):
+        return None
+    unseen = 1 - F.pow(0.5, F.col(DELAY) / times.span(half_life_days))
+    converted = clicks.where(F.col(DELAY).isNotNull())
+    return converted.agg(F.try_divide(F.sum(F.col(WEIGHT) * unseen), F.sum(WEIGHT))).collect()[0][0]

@@ -27,11 +27,15 @@ MOST_STEPS = 270  # of the checks' grid, which are days unless the window is sho
 _ROUNDING = 2**0.25  # so that the history doesn't move with every night's traffic
 
 
+def is_open_ended(config: Config) -> bool:
+    return not (config.training.history_days or config.training.half_life_days)
+
+
 def afforded_days(config: Config, as_of: int, clicks_by_day: Mapping[int, int], is_whole_log: bool = True) -> float:
     """`clicks_by_day` has at least the usual history's days, which count from 1970."""
     usual, today = config.history_days, (as_of - 1) // times.DAY
     busy = [count for day, count in clicks_by_day.items() if today - usual <= day <= today]
-    if config.training.history_days or config.training.half_life_days or not busy:
+    if not (is_open_ended(config) and busy):
         return usual
     affordable = MOST_CLICKS * len(busy) / sum(busy)
     limits = [

@@ -70,6 +70,7 @@ class Logs:
     sources: dict[str, Source]
     store: Store | None = None
     other_features: Features | None = None  # a second model's, which give OTHER_BUCKETS
+    rivals: Sequence[Features] = ()  # or several configs', which give them together, and which the clicks must have
     whole_rows: bool = False  # whether clicks keep their own columns, and every event its ROW
     needs_ids: bool = True  # else the columns of the id and the advertiser may be absent
     further: Sequence[str] = ()  # columns that the clicks must have
@@ -100,6 +101,10 @@ class Logs:
         }
         return cls(config, features or config.model_features, sources)
 
+    @property
+    def _fields(self) -> list[str]:
+        return list(dict.fromkeys(name for own in (self.features, *self.rivals) for name in own.fields))
+
     def read(self, period: Period, cleanup: ExitStack, earlier: Read | None = None) -> Read:
         """The events of a period. A log that an `earlier` read took in whole is not read again."""
         log.info("Reading the logs" if earlier is None else "Reading their older days")
@@ -117,7 +122,7 @@ class Logs:
                 raise
         typed = {side: self._with_sales(side, self._within(side, events, period)) for side, events in sides.items()}
         hashed, features = self.hashed(typed["clicks"])
-        frame = self._narrowed(self._described(hashed), "clicks")
+        frame = self._narrowed(self.described(hashed), "clicks")
         refunds = self._narrowed(typed["refunds"].frame, "refunds") if "refunds" in typed else None
         if "conversions" not in typed:
             return Read(_split_joined(frame, self.config.counts_every), sides, features, refunds)
@@ -138,7 +143,7 @@ class Logs:
         return events._replace(frame=frame)
 
     def _require_no_leak(self, missing: str, conversions: Events | None) -> None:
-        if conversions and missing in self.features.fields and names.has(conversions.columns, missing):
+        if conversions and missing in self._fields and names.has(conversions.columns, missing):
             raise InputError(
                 f"'{missing}' is a leak: only the conversion log has it, so it is not known when a click is "
                 "bid on. Take it out of [features]."
@@ -149,10 +154,11 @@ class Logs:
         numbers = [*numbers, *filter(None, [self.config.value_columns.get(side)])]
         wanted, earlier = Wanted(numbers, nfc=self.features.nfc), Dialect()
         if side == "clicks":
-            needed = [*filter(None, [self.config.clicks.campaign]), *self.features.fields, *self.further, *numbers]
+            needed = [*filter(None, [self.config.clicks.campaign]), *self._fields, *self.further, *numbers]
             optional = self.other_features.fields if self.other_features else ()
             wanted = wanted._replace(needed=needed, optional=[name for name in optional if not names.has(needed, name)])
-            numbers, earlier = [*self.features.numeric, *numbers], Dialect(decimal=self.features.decimal)
+            numbers = [*(name for own in (self.features, *self.rivals) for name in own.numeric), *numbers]
+            earlier = Dialect(decimal=self.features.decimal)
         return Reader(self.sources[side], wanted, tuple(numbers), self.whole_rows, self.store, earlier, self.needs_ids)
 
     def typed(self, side: str, period: Period, cleanup: ExitStack, numbers: Sequence[str] = ()) -> Events:
@@ -182,10 +188,14 @@ class Logs:
         frame, features = clicks.frame, replace(self.features, decimal=clicks.dialect.decimal)
         if self.other_features and self.other_features != features:
             frame = _with_other_buckets(frame, self.other_features, features.decimal)
+        for number, rival in enumerate(self.rivals):
+            so_far = [OTHER_BUCKETS] * bool(number)
+            frame = with_buckets(frame, rival, features.decimal).withColumn(OTHER_BUCKETS, F.concat(*so_far, BUCKETS))
         frame = with_buckets(frame, features, features.decimal)
         return frame, features
 
-    def _described(self, clicks: DataFrame) -> DataFrame:
+    def described(self, clicks: DataFrame) -> DataFrame:
+        """Hashed clicks with their CAMPAIGN."""
         name = self.config.clicks.campaign
         campaign = values.text(clicks, name) if name else F.lit("")
         return clicks.withColumns({CAMPAIGN: campaign, CONTENT: F.xxhash64(CONTENT, campaign, WEIGHT)})
@@ -197,7 +207,7 @@ class Logs:
         if self.whole_rows:
             frame = frame.withColumn(ROW, as_json(frame, own)).drop(BUCKETS, *([] if side == "clicks" else own))
             return frame.withColumns({OWN_USER: F.col(USER), OWN_ID: F.col(ID)}).drop(KEY_PROBLEM, UNPARSED)
-        used = [*self.config.logs[side].key_columns, *(self.features.fields if side == "clicks" else ())]
+        used = [*self.config.logs[side].key_columns, *(self._fields if side == "clicks" else ())]
         used += filter(None, [self.config.value_columns.get(side)])
         is_bad = F.col(PROBLEM).isNotNull()
         if NO_VALUE in frame.columns:

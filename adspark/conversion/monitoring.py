@@ -12,6 +12,8 @@ from adspark.conversion.checks import feature_drift, units
 from adspark.conversion.checks import monitor as rule
 from adspark.conversion.checks.counts import Counts
 from adspark.conversion.checks.feature_drift import Drift
+from adspark.conversion.checks.incidents import subject
+from adspark.conversion.checks.timeline import Timelines
 from adspark.conversion.metrics import MAX_SLICES
 from adspark.conversion.outcomes import Outcomes
 from adspark.engine.columns import (
@@ -29,6 +31,7 @@ from adspark.engine.scoring import collected, with_scores
 from adspark.maths.dataset import Block
 from adspark.serving.conversion import ConversionModel
 
+_MOST_TIMELINES = 12
 _BUSY = 50  # clicks in a day, which don't stop by chance
 
 
@@ -51,6 +54,32 @@ def check(outcomes: Outcomes, model: ConversionModel | None, drifts: dict[str, D
         **findings,
         "features": features,
     }
+
+
+def timelines(outcomes: Outcomes, monitored: dict[str, Any]) -> list[dict[str, Any]]:
+    """For the units that have an incident or a fall, alarms first, and for the whole log. `monitored` is `check`'s."""
+    verdict, counts = outcomes.verdict, outcomes.counts
+    if counts.clicks.empty:
+        return []
+    tested = {None: monitored.get("overall", {}), **monitored.get(f"{counts.unit_name}s", {})}
+    falls = {unit: verdict.as_of - found["days"] * times.DAY for unit, found in tested.items() if found.get("alarm")}
+    unusual = [(each.unit, each.start, each.end) for each in verdict.incidents if each.hides_conversions]
+    unusual += [(unit, start, verdict.as_of) for unit, start in falls.items()]
+    drawn = Timelines(counts, outcomes.config.window_days, unusual)
+    alarming = [each.unit for each in verdict.reported if each.is_alarm]
+    units = list(dict.fromkeys([*alarming, *falls, *(each.unit for each in verdict.reported)]))[:_MOST_TIMELINES]
+    return [
+        {
+            "unit": unit,
+            "name": subject(unit, counts.unit_name),
+            "incidents": [
+                each.to_json(counts.unit_name, verdict.as_of) for each in verdict.reported if each.unit == unit
+            ],
+            "has_fallen": unit in falls,
+            **drawn.of(unit),
+        }
+        for unit in dict.fromkeys([*units, None])
+    ]
 
 
 def stopped_clicks(counts: Counts) -> list[str]:

@@ -55,8 +55,8 @@ def explain(error: BaseException) -> AdsparkError | None:
         )
     if (found := re.search(_BAD_VALUE, trace)) and "== SQL" in trace:  # only `where` is written as SQL
         return InputError(
-            f"`where` can't be evaluated on some rows: {found[1][:300]}. Columns of text files are text: compare them "
-            "with quoted values, or use try_cast(column as double)."
+            f"`where` can't be evaluated on some rows: {found[1][:300]}. Columns of text files are text, unless they "
+            "are compared with a number. In a sum or a function, write try_cast(COLUMN as double)."
         )
     return None
 

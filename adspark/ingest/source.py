@@ -122,7 +122,7 @@ class Source:
         if wanted.nfc and not is_composed:
             chosen = [name for name in own(frame) if wanted.composes_all or names.has(used, name)]
             frame = accents.composed(frame, chosen)
-        frame, left_out = where.applied(frame, self.table.where, self.section, wanted.nfc)
+        frame, left_out = where.applied(frame, self.table, self.section, wanted.nfc)
         return Rows(frame, layouts, left_out, present, is_cached)
 
     def is_empty(self) -> InputError:

@@ -1,6 +1,7 @@
 """The reports of `evaluate` and `backtest`, and the sentences that open them."""
 
 import itertools
+import json
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from adspark.report.page import COLOURS, image, new_plot, render
 Metrics = dict[str, Any]
 Colours = dict[str, str]  # by method, so that each keeps one throughout a page
 _CAMPAIGN_ROWS = 25
+_HARDLY_ANY_UNSEEN = 0.02  # of the conversions: less than a week of clicks can show
 _LEAST_IN_BIN = 5  # expected conversions
 
 
@@ -37,7 +39,8 @@ def backtest(measured: Metrics) -> str:
     results, delays = measured["methods"], measured["delays"]
     ranked = sorted(results, key=lambda name: results[name]["overall"]["log_loss"] or 0)
     best = next(name for name in ranked if name != "oracle")
-    shown = {name: results[name] for name in dict.fromkeys([best, "naive", "oracle"])}
+    asked = measured["reference"]
+    shown = {name: results[name] for name in dict.fromkeys([asked, best, "naive", "oracle"])}
     colours = dict(zip(dict.fromkeys([*shown, *ranked]), itertools.cycle(COLOURS)))
     curves = {"All clicks": delays["overall"]} if delays["overall"] else {}
     curves |= {f"Campaign {name[:40]}": curve for name, curve in delays["campaigns"].items()}
@@ -46,9 +49,10 @@ def backtest(measured: Metrics) -> str:
         m=measured,
         ranked=ranked,
         best=best,
+        feature_verdict=feature_verdict,
         verdict=backtest_verdict(measured),
-        campaigns=_at_stake(results[best]["campaigns"])[:_CAMPAIGN_ROWS],
-        ages=list(results[best]["campaign_ages"].items()),
+        campaigns=_at_stake(results[asked]["campaigns"])[:_CAMPAIGN_ROWS],
+        ages=list(results[asked]["campaign_ages"].items()),
         of_sales={
             title: sorted(
                 ((name, results[name][key]) for name in results), key=lambda row: row[1]["tweedie_deviance"] or 0
@@ -93,7 +97,18 @@ def backtest_verdict(measured: Metrics) -> list[str]:
             f"It closes {cell['gap_closed']:.0%} (± {cell['gap_closed_ci95']:.0%}) of the gap between naive and the "
             "oracle" + (f", and {recent['gap_closed']:.0%} on recent campaigns." if sure else ".")
         )
-    lines.append(" ".join(calibration_sentence(name, overall[name]) for name in dict.fromkeys([best, "naive"])))
+    lines.append(
+        " ".join(
+            calibration_sentence(name, overall[name])
+            for name in dict.fromkeys([reference if reference in overall else best, best, "naive"])
+        )
+    )
+    if (unseen := measured["share_unseen"]) is not None and unseen < _HARDLY_ANY_UNSEEN:
+        lines.append(
+            f"Delay hardly matters in this log: conversions come so soon that ignoring it lowers bids by about "
+            f"{unseen:.1%}. Any difference between the methods is mostly in how they follow change."
+        )
+    lines += _feature_sentences(measured["features"]) if measured["features"] else []
     late, attributed = (measured["conversions_read"][status] for status in ("too_late", "attributed"))
     if late > max(attributed / 10, 10):
         lines.append(
@@ -101,6 +116,21 @@ def backtest_verdict(measured: Metrics) -> list[str]:
             f"{measured['window_days']:g}-day window and count as none. If they matter, raise attribution.window_days."
         )
     return lines
+
+
+def _feature_sentences(study: Metrics) -> list[str]:
+    lines = []
+    if paying := [each["fields"] for each in study["new_crosses"] if each["gain"] > each["gain_ci95"]]:
+        lines.append(
+            f"A further cross would pay. Add to features.crosses: {json.dumps(paying, ensure_ascii=False)[1:-1]}."
+        )
+    if harmful := [" × ".join(each["fields"]) for each in study["in_use"] if each["gain"] < -each["gain_ci95"]]:
+        lines.append(f"The model is clearly better without any one of these: {', '.join(harmful)}.")
+    return lines
+
+
+def feature_verdict(entry: Metrics) -> str:
+    return "unclear" if abs(entry["gain"]) <= entry["gain_ci95"] else "helps" if entry["gain"] > 0 else "harms"
 
 
 def calibration_sentence(method: str, cell: Metrics) -> str:

@@ -39,11 +39,11 @@ def new_plot(x_label: str, y_label: str, title: str = "", size: tuple[float, flo
     return axes
 
 
-def image(axes: Axes) -> str:
+def image(axes: Axes, **legend: Any) -> str:
     """The plot as a data URI, with a legend if anything in it has a label."""
     if labels := axes.get_legend_handles_labels()[1]:
         beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(labels) > 4 else {}
-        axes.legend(frameon=False, fontsize=8, **beside)
+        axes.legend(frameon=False, fontsize=8, **beside | legend)
     buffer = io.BytesIO()
     figure = axes.figure
     assert isinstance(figure, Figure)

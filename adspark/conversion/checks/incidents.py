@@ -22,10 +22,9 @@ class Incident:
     hides_values: bool = False
 
     def describe(self, unit_name: str, as_of: int) -> str:
-        subject = "The whole log" if self.unit is None else f"{unit_name.capitalize()} {self.unit[:80]!r}"
         start = times.show(max(self.start, 0))
         dates = f"since {start}" if self.end >= as_of else f"from {start} to {times.show(self.end)}"
-        return f"{subject}, {dates}: {self.account}"
+        return f"{subject(self.unit, unit_name)}, {dates}: {self.account}"
 
     def to_json(self, unit_name: str, as_of: int) -> dict[str, Any]:
         return {
@@ -36,3 +35,7 @@ class Incident:
             "alarm": self.is_alarm,
             "message": self.describe(unit_name, as_of),
         }
+
+
+def subject(unit: str | None, unit_name: str) -> str:
+    return "The whole log" if unit is None else f"{unit_name.capitalize()} {unit[:80]!r}"

@@ -15,7 +15,7 @@ from adspark.conversion.logs import Logs
 from adspark.conversion.outcomes import Outcomes
 from adspark.engine.blocks import on_disk
 from adspark.engine.columns import ADVERTISER, BUCKETS, CAMPAIGN, CLICK, DELAY, WEIGHT
-from adspark.engine.output import staged
+from adspark.engine.output import Output, staged
 from adspark.errors import InputError, QualityError
 from adspark.report import conversion as report
 from adspark.serving.conversion import ConversionModel
@@ -31,32 +31,35 @@ def run(
     end: int,
     as_of: int,
     out: str,
-    remarks: Sequence[str] = (),
 ) -> dict[str, Any]:
     with staged(spark, out, "evaluation", config.paths) as result:
         measured = from_logs(Logs.of(spark, config, as_of, model.features), model, start, end, as_of)
-        result.json("metrics.json", measured)
-        result.text("report.html", report.evaluation(measured, model.fit.trace, remarks))
+        write(result, measured, model)
     return measured
+
+
+def write(result: Output, measured: dict[str, Any], model: ConversionModel, remarks: Sequence[str] = ()) -> None:
+    result.json("metrics.json", measured)
+    result.text("report.html", report.evaluation(measured, model.fit.trace, remarks))
 
 
 def from_logs(logs: Logs, model: ConversionModel, start: int, end: int, as_of: int) -> dict[str, Any]:
     _check_range(logs.config, model, start, end, as_of)
     with outcomes.as_of(logs, as_of, start, end) as found:
-        left_out = require_known(found, start, end)
-        has_sales = model.sales is not None and logs.config.has_sales
-        clicks = found.matured_clicks(start, end).select(
-            BUCKETS, ADVERTISER, CAMPAIGN, WEIGHT, DELAY, *[CLICK] * has_sales
-        )
-        scored = models.with_estimates(
-            orders.summed(clicks, orders.attributed(found)) if has_sales else clicks, {"": model}
-        )
-        slices = {"campaign": F.col(CAMPAIGN)} if logs.config.clicks.campaign else {}
-        with on_disk(scored) if has_sales else nullcontext(scored) as scored:
-            measured = metrics.measure(scored, ["p_conversion"], slices)["p_conversion"]
-            of_sales = (
-                sales_metrics.measure(scored, {"": ""}, model.sales.outputs)[""] if model.sales and has_sales else {}
-            )
+        return of_outcomes(found, model, start, end, as_of)
+
+
+def of_outcomes(found: Outcomes, model: ConversionModel, start: int, end: int, as_of: int) -> dict[str, Any]:
+    left_out = require_known(found, start, end)
+    has_sales = model.sales is not None and found.config.has_sales
+    clicks = found.matured_clicks(start, end).select(BUCKETS, ADVERTISER, CAMPAIGN, WEIGHT, DELAY, *[CLICK] * has_sales)
+    scored = models.with_estimates(
+        orders.summed(clicks, orders.attributed(found)) if has_sales else clicks, {"": model}
+    )
+    slices = {"campaign": F.col(CAMPAIGN)} if found.config.clicks.campaign else {}
+    with on_disk(scored) if has_sales else nullcontext(scored) as scored:
+        measured = metrics.measure(scored, ["p_conversion"], slices)["p_conversion"]
+        of_sales = sales_metrics.measure(scored, {"": ""}, model.sales.outputs)[""] if model.sales and has_sales else {}
     if not measured["overall"]:
         raise InputError(f"There are no clicks from {times.show(start)} to {times.show(end)}. Check the range.")
     return {

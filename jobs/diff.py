@@ -1,0 +1,5 @@
+"""`adspark diff` for spark-submit, with the same arguments."""
+
+from adspark.cli import main
+
+main("diff")
