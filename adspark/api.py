@@ -25,7 +25,7 @@ from adspark.engine.columns import PROBLEM
 from adspark.engine.location import Location
 from adspark.engine.output import staged
 from adspark.errors import InputError
-from adspark.ingest import dialect
+from adspark.ingest import dialect, model_inputs
 from adspark.ingest.dialect import Dialect
 from adspark.ingest.failures import explained
 from adspark.ingest.hashing import with_buckets
@@ -101,7 +101,9 @@ def predict(clicks: DataFrame, model: ConversionModel) -> DataFrame:
         hashed = with_buckets(rows, features, decimal)
         for (problem,) in hashed.select(PROBLEM).dropna().head(1):
             raise InputError(f"In some clicks, {problem}. Mend them or filter them out.")
-        return session.moved(models.predictions(models.with_advertiser(hashed, model), model), clicks.sparkSession)
+        return session.moved(
+            models.predictions(model_inputs.with_advertiser(hashed, model), model), clicks.sparkSession
+        )
 
 
 def rank(

@@ -46,20 +46,20 @@ def conversions(spark: SparkSession, out: str, clicks_per_day: int) -> Shown:
     with staged(spark, out, "demo") as result:
         folder = result.staging.uri
         log.info(
-            "== Simulating %s clicks. On %s, one advertiser's tag dies.",
+            "Simulating %s clicks. On %s, one advertiser's tag dies.",
             f"{world.days * clicks_per_day:,}",
             times.show(first),
         )
         simulated.run(spark, world, f"{folder}/logs", [Incident("dead-tag", busiest, _FIRST_NIGHT, _LAST_NIGHT)])
         config = base.load(Config, f"{folder}/logs/config.toml")
 
-        log.info("== Training and publishing a first model, and a naive one beside it")
+        log.info("Training and publishing a first model, and a naive one beside it")
         with history.for_training(Logs.of(spark, config, first), first) as found:
             model = training.train(found)
             naive = training.train(replace(found, config=config.with_training(method="naive")))
         release.decide(Registry(Location(spark, f"{folder}/registry")), model.to_artifact(), gate=None)
 
-        log.info("== Judging both on the next days' clicks, once their conversions are all in")
+        log.info("Judging both on the next days' clicks, once their conversions are all in")
         evaluations = []
         with outcomes.as_of(Logs.of(spark, config, matured), matured, first, last) as found:
             for suffix, each in [("-naive", naive), ("", model)]:
@@ -69,7 +69,7 @@ def conversions(spark: SparkSession, out: str, clicks_per_day: int) -> Shown:
                 with result.part(f"evaluation{suffix}", "evaluation") as part:
                     evaluate.write(part, evaluations[-1], each, [_SIMULATED])
 
-        log.info("== Running the night of %s", times.show(last))
+        log.info("Running the night of %s", times.show(last))
         with suppress(QualityError):  # the alarm that the demo is about
             nightly.run(spark, config, last, f"{folder}/registry", f"{folder}/night")
         return Shown(evaluations, json.loads((result.staging / "night/summary.json").read_bytes()))
@@ -80,12 +80,12 @@ def placement(spark: SparkSession, out: str) -> dict[str, Any]:
     with staged(spark, out, "demo") as result:
         folder = result.staging.uri
         for name, first_set in [("logs", 0), ("later-logs", 100_000)]:
-            log.info("== Simulating 100,000 candidate sets: %s", name)
+            log.info("Simulating 100,000 candidate sets: %s", name)
             placements.run(spark, placement_world.World(sets=100_000, first_set=first_set), f"{folder}/{name}")
-        log.info("== Training on the first log")
+        log.info("Training on the first log")
         model = train_policy.run(spark, None, f"{folder}/logs/log", f"{folder}/untuned-model")
-        log.info("== Tuning the policy on the first log")
+        log.info("Tuning the policy on the first log")
         model = tune.run(spark, None, f"{folder}/logs/log", model, f"{folder}/model")
-        log.info("== Judging the policy on the later log")
+        log.info("Judging the policy on the later log")
         later, report = f"{folder}/later-logs/log", f"{folder}/evaluation"
         return evaluate_policy.run(spark, None, later, report, model, remarks=[_SIMULATED])

@@ -33,12 +33,12 @@ End = Annotated[int, time_option("--to", "The end of the range, not included.")]
 def begin(path: str, store: str | None = None) -> tuple["SparkSession", "Config"]:
     """The config comes first, so that a mistake in it is reported before Spark starts. The jobs' libraries are imported
     while it does."""
-    from adspark.config import base, conversion
+    from adspark.config import base, conversion, logs
     from adspark.engine import session
 
     config = base.load(conversion.Config, path)
     if store and not config.store:
-        config = config.model_copy(update={"store": conversion.Store(path=store)})
+        config = config.model_copy(update={"store": logs.Store(path=store)})
     with ThreadPoolExecutor() as meanwhile:
         meanwhile.submit(import_module, "adspark.conversion.history")
         spark = session.for_job(config.paths)
@@ -192,7 +192,7 @@ def backtest(
     measured = backtest.run(spark, settings, start, days, as_of, out, names, protocol, others, features)
     results = dict(sorted(measured["methods"].items(), key=lambda item: item[1]["overall"]["log_loss"] or 0))
     tested = results["naive"]
-    parts = ["overall", "recent"] if tested["recent"]["clicks"] else ["overall"]
+    parts = ["overall", "recent"] if tested["recent"]["conversions"] else ["overall"]
     rows = [[name, *(text for part in parts for text in _figures(result[part]))] for name, result in results.items()]
     header = ["log loss", "predicted\n÷ actual", "gap\nclosed"]
     print_table(["method", *header, *(["recent:\nlog loss", *header[1:]] if "recent" in parts else [])], rows)

@@ -1,11 +1,12 @@
 """The commands for a first hour: the demo, the simulators, and a drafted config."""
 
+import logging
 from typing import Annotated
 
 import typer
 
 from adspark import times
-from adspark.cli.common import Out, Seed, app, hide_passes, simulate
+from adspark.cli.common import Out, Seed, app, simulate
 from adspark.cli.conversion import print_evaluations
 from adspark.cli.placement import print_policies
 
@@ -24,7 +25,8 @@ def demo(
     from adspark.engine import session
     from adspark.report.night import headline
 
-    hide_passes()
+    logging.getLogger("adspark").setLevel(logging.ERROR)  # its own steps are shown, and not those of each job
+    demo.log.setLevel(logging.INFO)
     if placement:
         out = out or "placement-demo"
         print_policies(demo.placement(session.for_job(), out))

@@ -1,103 +1,23 @@
-"""The sections of a conversion config."""
+"""A conversion config: its sections together, and what follows from them."""
 
 import math
-import zoneinfo
 from collections.abc import Iterable
-from dataclasses import replace
-from datetime import date
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from adspark import times
-from adspark.config.base import DataPath, Section, Spelling, Table, beside_config
-from adspark.errors import nearest
+from adspark.config.base import Positive, Section, beside_config
+from adspark.config.checks import Checks, Gate, Monitor
+from adspark.config.features import FeatureSection
+from adspark.config.logs import LONGEST_WINDOW, SHORTEST_WINDOW, Clicks, Conversions, Log, Refunds, Store, Window
 from adspark.serving.advertisers import Advertisers, name_of
 from adspark.serving.conversion import Settings
 from adspark.serving.features import Features
 from adspark.serving.rows import plain_name
-from adspark.serving.values import NULL_CATEGORIES
 
-SHORTEST_WINDOW, LONGEST_WINDOW = 0.001, 366  # days
-MAX_BITS = 28
-MAX_TOKENS = 1000
 CRITEO_NUMERIC = tuple(f"i{k}" for k in range(1, 9))
 CRITEO_CATEGORICAL = tuple(f"c{k}" for k in range(1, 10))
 LABELS = ("converted", "delay_days", "elapsed_days")
-
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Window = Annotated[float, Field(ge=SHORTEST_WINDOW, le=LONGEST_WINDOW)]
-Share = Annotated[float, Field(ge=0, le=1)]
-
-
-def known_zone(name: str) -> str:
-    zones = {zone.lower(): zone for zone in zoneinfo.available_timezones() if "/" in zone or zone == "UTC"}
-    if name.lower() not in zones:
-        raise ValueError(
-            f"unknown time zone '{name}'. Use a name such as America/New_York. {nearest(name, zones.values())}"
-        )
-    return zones[name.lower()]
-
-
-Instant = Annotated[int, BeforeValidator(lambda time: times.of(time))]
-
-
-class Log(Table):
-    time: str
-    user: str | None = None
-    advertiser: str | None = None
-    id: str | None = None
-    # How long an id is remembered. Without a bound, every job would have to read the whole log. A page that is opened
-    # again sends its order again, weeks later.
-    duplicate_days: Positive = 90
-    received: str | None = None
-    time_format: str | None = None
-    end_of_day: bool = False
-    time_zone: Annotated[str, AfterValidator(known_zone)] = "UTC"
-
-    @property
-    def time_columns(self) -> list[str]:
-        return list(filter(None, [self.time, self.received]))
-
-    @property
-    def number_columns(self) -> list[str]:
-        return []
-
-    @property
-    def key_columns(self) -> list[str]:
-        """Those that an event is made from. The time comes first."""
-        return [*self.time_columns, *filter(None, [self.user, self.advertiser, self.id]), *self.number_columns]
-
-
-class Clicks(Log):
-    duplicate_days: Positive = 30  # clicks are many, and most copies come from exports that overlap
-    campaign: str | None = None
-    conversion_time: str | None = None
-    conversion_value: str | None = None
-    weight: str | None = None
-
-    @property
-    def time_columns(self) -> list[str]:
-        return [*super().time_columns, *filter(None, [self.conversion_time])]
-
-    @property
-    def number_columns(self) -> list[str]:
-        return list(filter(None, [self.weight]))
-
-
-class Conversions(Log):
-    value: str | None = None
-
-
-class Refunds(Log):
-    id: str  # the order's
-    value: str | None = None
-    window_days: Window = 30
-
-
-class Store(Section):
-    path: DataPath
-    retention_days: Annotated[float, Field(ge=1, le=36_500)] = 400  # a year, and a window for its last clicks
 
 
 class Attribution(Section):
@@ -129,31 +49,6 @@ def checked_windows(pairs: Iterable[tuple[Any, Any]]) -> dict[str, float]:
     return windows
 
 
-class FeatureSection(Section):
-    categorical: tuple[str, ...] = ()
-    numeric: tuple[str, ...] = ()
-    crosses: tuple[Annotated[tuple[str, ...], Field(min_length=2)], ...] = ()
-    bits: Annotated[int, Field(ge=1, le=MAX_BITS)] = 24
-
-    @property
-    def definition(self) -> Features:
-        return Features(self.categorical, self.numeric, self.crosses, self.bits)
-
-    def in_dialect(self, table: Table) -> Features:
-        return replace(self.definition, missing=(*NULL_CATEGORIES, *table.missing), decimal=table.decimal)
-
-    @model_validator(mode="after")
-    def _tokens_are_distinct(self) -> Self:
-        tokens, seen = self.definition.tokens, set()
-        if len(tokens) > MAX_TOKENS:
-            raise ValueError(f"{len(tokens):,} tokens a row is over the limit of {MAX_TOKENS:,}. Use fewer crosses.")
-        for token in tokens:
-            if (key := frozenset(map(plain_name, token))) in seen:
-                raise ValueError(f"'{' × '.join(token)}' is listed twice. Keep one.")
-            seen.add(key)
-        return self
-
-
 class Training(Section):
     method: str = "dfm"
     history_days: Positive | None = None
@@ -177,47 +72,6 @@ class Bidding(Section):
         if (self.cpa is None) == (self.target_roas is None):
             raise ValueError("give either `cpa` or `target_roas`.")
         return self
-
-
-class Stretch(Section):
-    """A period that the user knows about, of one advertiser or of all."""
-
-    start: Instant
-    end: Instant = times.LATEST
-    advertiser: Spelling | None = None
-
-    @model_validator(mode="after")
-    def _is_not_empty(self) -> Self:
-        if self.start >= self.end:
-            raise ValueError("`start` must be before `end`, which is not included.")
-        return self
-
-
-class Checks(Section):
-    max_invalid_share: Share = 0.01
-    missing_data: bool = True
-    quiet_days: tuple[date, ...] = ()
-    quiet: tuple[Stretch, ...] = ()
-    broken: tuple[Stretch, ...] = ()
-    new_units: tuple[Stretch, ...] = ()
-    units: bool = True
-    leaks: bool = True
-    copies: bool = True
-    time_zones: bool = True
-
-
-class Gate(Section):
-    recent_days: Positive = 3
-    max_mean_shift: Positive = 0.1
-    max_click_shift: Positive = 0.25
-    max_loss_increase: Annotated[float, Field(ge=0)] = 0.01
-
-
-class Monitor(Section):
-    false_alarm_rate: Annotated[float, Field(gt=0, lt=1)] = 0.01
-    overall_tolerance: Annotated[float, Field(ge=0, lt=1)] = 0.1
-    advertiser_tolerance: Annotated[float, Field(ge=0, lt=1)] = 0.2
-    campaign_tolerance: Annotated[float, Field(ge=0, lt=1)] = 0.3
 
 
 class Config(Section):

@@ -4,8 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from adspark.config.base import Section, Table
-from adspark.config.conversion import FeatureSection, Positive, Share, known_zone
+from adspark.config.base import Positive, Section, Share, Table
+from adspark.config.features import FeatureSection
+from adspark.config.logs import known_zone
 from adspark.serving.bids import MOST_CPA
 from adspark.serving.rows import plain_name
 

@@ -13,10 +13,10 @@ from adspark.engine.columns import ADVERTISER, BUCKETS, PREFIX, TIME, WINDOW, ow
 from adspark.engine.location import Location
 from adspark.engine.scoring import with_scores
 from adspark.errors import InputError
-from adspark.ingest import identifiers
+from adspark.ingest import model_inputs
 from adspark.maths.dataset import Block
 from adspark.maths.losses import Loss
-from adspark.serving import sales
+from adspark.serving import bids, sales
 from adspark.serving.artifact import Artifact
 from adspark.serving.conversion import ConversionModel
 
@@ -31,19 +31,6 @@ def loss_of(model: ConversionModel, head: str = "conversion") -> Loss:
     return Loss("gamma", tuple(model.loss.edges_days)) if head == sales.VALUE else Loss("poisson")
 
 
-def inputs(*scorers: ConversionModel) -> list[str]:
-    """The columns that these models score a click by."""
-    return [BUCKETS, ADVERTISER] if any(model.needs_advertiser for model in scorers) else [BUCKETS]
-
-
-def with_advertiser(clicks: DataFrame, model: ConversionModel) -> DataFrame:
-    """For clicks that are only scored: ADVERTISER from the model's own column."""
-    name = model.advertisers.column
-    if not (name and model.needs_advertiser):
-        return clicks
-    return clicks.withColumn(ADVERTISER, F.coalesce(identifiers.text(clicks, name), F.lit("")))
-
-
 def predictions(
     clicks: DataFrame, model: ConversionModel, price: Column | None = None, of_value: bool = False
 ) -> DataFrame:
@@ -51,13 +38,13 @@ def predictions(
     `of_value`, for a unit of its value."""
     scored = with_estimates(clicks, {PREFIX: model})
     results = {name: F.col(PREFIX + name) for name in model.outputs}
-    paid_for = results["expected_value"] if of_value else results.get("expected_conversions", results["p_conversion"])
+    paid_for = results[bids.output_paid_for(model, of_value)]
     return own_beside(scored, **results, **({} if price is None else {"ecpm": 1000 * price * paid_for}))
 
 
 def with_estimates(clicks: DataFrame, by_prefix: dict[str, ConversionModel]) -> DataFrame:
     outputs = [prefix + name for prefix, model in by_prefix.items() for name in model.outputs]
-    return with_scores(clicks, inputs(*by_prefix.values()), estimates, outputs, by_prefix)
+    return with_scores(clicks, model_inputs.names(*by_prefix.values()), estimates, outputs, by_prefix)
 
 
 def estimates(clicks: Block, by_prefix: dict[str, ConversionModel]) -> Block:

@@ -67,13 +67,15 @@ def _causes(sample: Sample, pair: Pair, new: np.ndarray, old: np.ndarray, bid: s
     """Every token, then ALL_CLICKS, then the REST.
 
     A fit can add to all of a field's weights what it takes from the intercept. So a token counts only as far as it has
-    moved against its field's mean.
+    moved against the middle of its field, which one value's jump leaves where it was.
     """
     weight = sample.clicks["weight"].to_numpy()
     margins = [model.heads["conversion"].margins(own)[:, 0] for model, own in zip(pair, sample.buckets, strict=True)]
-    for_a_log_unit = _slope(new, old, np.log(new), np.log(old), old)
+    for_a_log_unit = _slope(new - old, np.log(new / old), old)
     rates = [np.log(sigmoid(margin)) for margin in margins]
-    slopes = {"conversion": for_a_log_unit * _slope(*rates, *margins, 1 - sigmoid(margins[1]))}
+    slopes = {
+        "conversion": for_a_log_unit * _slope(rates[0] - rates[1], margins[0] - margins[1], 1 - sigmoid(margins[1]))
+    }
     if bid == "expected_value":
         slopes[VALUE] = for_a_log_unit
     common, explained = margins[0] - margins[1], np.zeros(len(weight))
@@ -81,7 +83,7 @@ def _causes(sample: Sample, pair: Pair, new: np.ndarray, old: np.ndarray, bid: s
         moved = np.zeros(len(weight))
         for head, slope in slopes.items():
             after, before = (_weights(model, own, head, token) for model, own in zip(pair, sample.buckets, strict=True))
-            apart = after - before - np.average(after - before, weights=weight)
+            apart = after - before - _median(after - before, weight)
             moved += slope * apart
             if head == "conversion":
                 common -= apart
@@ -92,9 +94,14 @@ def _causes(sample: Sample, pair: Pair, new: np.ndarray, old: np.ndarray, bid: s
     yield _Cause(new - old - explained - of_all, same, np.array([REST]))
 
 
-def _slope(y1: np.ndarray, y0: np.ndarray, x1: np.ndarray, x0: np.ndarray, tangent: np.ndarray) -> np.ndarray:
+def _median(values: np.ndarray, weight: np.ndarray) -> float:
+    order = np.argsort(values)
+    return float(values[order[np.searchsorted(np.cumsum(weight[order]), weight.sum() / 2)]])
+
+
+def _slope(rise: np.ndarray, run: np.ndarray, tangent: np.ndarray) -> np.ndarray:
     """Of the line through two points or, where they all but coincide, the tangent's."""
-    return np.divide(y1 - y0, x1 - x0, out=tangent.astype(float), where=np.abs(x1 - x0) > 1e-9)
+    return np.divide(rise, run, out=tangent.astype(float), where=np.abs(run) > 1e-9)
 
 
 def _weights(model: ConversionModel, buckets: np.ndarray, head: str, token: Token) -> np.ndarray:

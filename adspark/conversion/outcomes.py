@@ -252,5 +252,7 @@ def _report(outcomes: Outcomes) -> None:
         consequence = " Those days are left out, and the bid holds." if incident.hides_conversions else ""
         consequence += " Those values are left out." * incident.hides_values
         log.warning("%s%s%s", "Alarm: " * incident.is_alarm, outcomes.verdict.describe(incident), consequence)
+    for incident in outcomes.verdict.older[:_INCIDENTS_SHOWN]:
+        log.info("  Earlier: %s", outcomes.verdict.describe(incident))
     if len(incidents) > _INCIDENTS_SHOWN:
         log.warning("There are %s more incidents, which `monitor` lists.", f"{len(incidents) - _INCIDENTS_SHOWN:,}")

@@ -1,4 +1,4 @@
-"""Other configs in a backtest. They differ only in their features and training, so all are judged on the same clicks."""
+"""Other configs in a backtest. They differ only in features and training, so all are judged on the same clicks."""
 
 import re
 from collections.abc import Mapping

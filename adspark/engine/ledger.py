@@ -10,7 +10,7 @@ from typing import Any
 
 from adspark.engine.location import Location, json_bytes
 from adspark.engine.turns import MARK, Turn, turn_in
-from adspark.serving.artifact import ENTRY, LEDGER, newest_entry
+from adspark.serving.artifact import ENTRY, LEDGER, entry_folders, newest_entry
 
 _ASIDE = "_writing-"
 _ENTRIES_KEPT = 5  # so that a job that has just found the newest entry can still read it
@@ -24,7 +24,7 @@ class Ledger:
         return newest_entry(self.folder)
 
     def newest_number(self) -> int:
-        return max(self._entries(), default=0)
+        return max(entry_folders(self.folder), default=0)
 
     def is_unused(self, *own_folders: str) -> bool:
         """Whether the folder holds nothing, or only what a first writer left before its first entry."""
@@ -57,10 +57,7 @@ class Ledger:
 
     def forget_old_entries(self) -> None:
         """Call it in a turn."""
-        entries = self._entries()
+        entries = entry_folders(self.folder)
         outdated = [entries[number] for number in sorted(entries)[:-_ENTRIES_KEPT]]
         for leftover in [*outdated, *self.folder.children(f"{_ASIDE}*")]:
             leftover.delete()
-
-    def _entries(self) -> dict[int, Location]:
-        return {int(entry.name): entry for entry in (self.folder / LEDGER).children() if entry.name.isdecimal()}

@@ -57,16 +57,15 @@ class Output:
         """A folder inside this result, which is a result of its own."""
         part = Output(self.folder / name, self.staging / name)
         yield part
-        part.seal(kind)
+        part.seal(kind, part.entries)
 
     @property
     def entries(self) -> list[str]:
         names = (entry.name for entry in self.staging.children())
         return [name for name in names if not name.startswith((".", "_")) and name != MANIFEST]
 
-    def seal(self, kind: str) -> None:
+    def seal(self, kind: str, entries: list[str]) -> None:
         """Writes the manifest, which marks the result as complete, once the storage shows all that it lists."""
-        entries = self.entries
         sizes = swap.sizes_of(self.staging, entries)
         if any(sizes.get(name) != size for name, size in self._sizes.items()):
             raise AdsparkError(f"The files written for {self.folder} are not all there. Run the job again.")
@@ -104,8 +103,9 @@ def staged(spark: SparkSession, uri: str, kind: str, inputs: Sequence[str] = ())
         with turn_in(folder) as turn:
             if not claim.exists():
                 raise _overtaken(folder)
-            _refuse_clashes(folder, result.entries)
-            result.seal(kind)
+            entries = result.entries
+            _refuse_clashes(folder, entries)
+            result.seal(kind, entries)
             is_sealed = True
             _install(result.staging, folder, turn)
     except BaseException as error:

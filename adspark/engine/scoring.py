@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
@@ -33,8 +34,6 @@ def map_arrow(frame: DataFrame, function: Callable[[Iterator[Any]], Iterator[Any
     names = frame.columns
 
     def named(batches: Iterable[Any]) -> Iterator[Any]:
-        import pyarrow as pa
-
         return function(pa.record_batch(batch.columns, names) for batch in batches if len(batch))
 
     return frame.toDF(*(f"c{k}" for k in range(len(names)))).mapInArrow(named, schema)
@@ -49,8 +48,6 @@ def with_scores(
     kept = [field.name for field in fields]
 
     def append(batches: Iterator[Any]) -> Iterator[Any]:
-        import pyarrow as pa
-
         for batch in batches:
             scores = score(to_block(batch, inputs), broadcast.value)
             added = [pa.array(np.asarray(scores[name], float)) for name in outputs]
@@ -64,8 +61,6 @@ def generate(spark: SparkSession, chunks: int, make: Callable[[int], Block], sch
     """The rows of `make(0)`, `make(1)`…, in order. `schema` gives each column's type, "long" or "double"."""
 
     def batches(indices: Iterator[Any]) -> Iterator[Any]:
-        import pyarrow as pa
-
         for batch in indices:
             for block in map(make, batch["id"].to_pylist()):
                 typed = [block[name].astype(float if kind == "double" else np.int64) for name, kind in schema.items()]

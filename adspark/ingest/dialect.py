@@ -11,7 +11,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from adspark.config.conversion import Log
+from adspark.config.logs import Log
 from adspark.engine.columns import col
 from adspark.errors import InputError
 from adspark.ingest import values

@@ -4,7 +4,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from adspark import times
-from adspark.config.conversion import Clicks, Log
+from adspark.config.logs import Clicks, Log
 from adspark.engine import columns
 from adspark.engine.columns import (
     ADVERTISER,
@@ -56,9 +56,7 @@ def typed(rows: DataFrame, log: Log, side: str, dialect: Dialect) -> DataFrame:
         ID: identifiers.of_someone(frame, log.id) if log.id else nobody,
         ADVERTISER: identifiers.text(frame, log.advertiser) if log.advertiser else F.lit(""),
     }
-    for name in filter(None, (log.user, log.advertiser, log.id)):
-        rounded = f"'{name}' has lost digits to rounding (export it as text)"
-        problems.append((identifiers.has_lost_digits(frame, name), rounded))
+    problems += [identifiers.rounded(frame, name) for name in (log.user, log.advertiser, log.id) if name]
     problems.append((F.col(ADVERTISER).isNull(), f"'{log.advertiser}' is empty"))
     frame = columns.flag(frame.withColumns(keys), problems, KEY_PROBLEM)
     frame = frame.withColumn(SEEN, F.greatest(TIME, SEEN) if log.received else F.col(TIME))

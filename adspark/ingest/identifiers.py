@@ -60,3 +60,12 @@ def has_lost_digits(frame: DataFrame, name: str) -> Column:
     if isinstance(kind, T.FloatType | T.DoubleType):
         return ~F.isnan(value) & (F.abs(value) > (2**24 if isinstance(kind, T.FloatType) else 2**53))
     return F.lit(False)
+
+
+def problems(frame: DataFrame, name: str) -> list[tuple[Column, str]]:
+    """Of a column in which every row must have an id."""
+    return [(text(frame, name).isNull(), f"'{name}' is empty"), rounded(frame, name)]
+
+
+def rounded(frame: DataFrame, name: str) -> tuple[Column, str]:
+    return has_lost_digits(frame, name), f"'{name}' has lost digits to rounding (export it as text)"

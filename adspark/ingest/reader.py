@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame
 
 from adspark import times
-from adspark.config.conversion import Log
+from adspark.config.logs import Log
 from adspark.engine import columns
 from adspark.engine.blocks import on_disk
 from adspark.ingest import dialect, events, inventory, partitions
@@ -99,6 +99,6 @@ class Reader:
         found = dialect.of_log(rows.frame, section, self.source.section, self.numbers, self.earlier)
         frame = events.typed(rows.frame, section, self.source.section, found)
         frame = self._narrowed(frame, wanted)
-        if rows.is_text:
+        if rows.is_parsed_at_each_use:
             frame = cleanup.enter_context(on_disk(frame))
         return Events(frame, inventory.take(frame, rows), found, rows.columns, is_whole=not listing.passed_over)

@@ -46,8 +46,7 @@ class Rows(NamedTuple):
     is_cached: bool
 
     @property
-    def is_text(self) -> bool:
-        """Then every use of the frame parses it again."""
+    def is_parsed_at_each_use(self) -> bool:
         return not self.is_cached and any(
             layout.format in ("csv", "jsonl", "criteo") for layout in self.layouts.values()
         )

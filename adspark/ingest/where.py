@@ -88,6 +88,6 @@ def require_decided(section: str, passed: int, undecided: int, max_share: float)
     if undecided > max_share * (passed + undecided):
         raise InputError(
             f"{section}.where can't decide {undecided:,} rows, beside the {passed:,} that it keeps: a comparison with "
-            "a cell that is empty, or is not the number that it should be, is neither true nor false. Say what becomes of "
-            "them: add `or COLUMN is null` to keep the empty ones, or `and COLUMN is not null` to leave them out."
+            "an empty cell, or of a word with a number, is neither true nor false. Say what becomes of them: add "
+            "`or COLUMN is null` to keep the empty ones, or `and COLUMN is not null` to leave them out."
         )

@@ -25,7 +25,7 @@ LEAST_CLICKS = 10
 _MOST_MEAN_WEIGHT = 1.25
 _MOST_UNSUPPORTED = 0.1  # of a policy's choices: beyond it, the log says too little about the policy
 _BEST_UNSUPPORTED = 10  # choices that the log never makes are taken to be clicked at most so many times as often
-_GRADERS_Z = 2.58
+Z99 = 2.58  # rounded as the challenge's grader rounds it
 _CELLS_TO_A_DOUBLING = 8
 _TERMS = ("sets", "s", "w", "clipped", "lead", "residual", "w_squared")
 
@@ -123,7 +123,7 @@ def _finish(sums: Sums, clip: float, as_graded: bool) -> dict[str, Any]:
 
     sets, weight, gain, gain_squared = count.sum(), count @ w, count @ (y * w), count @ (y * w_squared)
     if as_graded:
-        result["ips_ci99"] = _GRADERS_Z * math.sqrt(max(gain_squared - gain**2 / sets, 0)) / (count @ s)
+        result["ips_ci99"] = Z99 * math.sqrt(max(gain_squared - gain**2 / sets, 0)) / (count @ s)
     effective_sets = float(weight**2 / (count @ w_squared)) if count @ w_squared else 0.0
     unsupported = max(1 - result["mean_weight_high"] - 1e-6, 0.0)
     return result | {

@@ -7,7 +7,7 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from adspark.config.conversion import Log as ClockSection
+from adspark.config.logs import Log as ClockSection
 from adspark.config.placement import Input
 from adspark.engine import columns
 from adspark.engine.columns import (
@@ -80,11 +80,7 @@ def with_time_of_set(rows: DataFrame, source: Input) -> DataFrame:
 
 def with_set(rows: DataFrame, source: Input) -> DataFrame:
     name, frame = source.set, values.without_missing(rows, [source.set], source.missing)
-    problems = [
-        (F.col(SET).isNull(), f"'{name}' is empty"),
-        (identifiers.has_lost_digits(frame, name), f"'{name}' has lost digits to rounding (export it as text)"),
-    ]
-    return columns.flag(frame.withColumn(SET, identifiers.text(frame, name)), problems)
+    return columns.flag(frame, identifiers.problems(frame, name)).withColumn(SET, identifiers.text(frame, name))
 
 
 def _with_outcome(frame: DataFrame, source: Input, weight_name: str | None, decimal: str | None) -> DataFrame:

@@ -53,8 +53,7 @@ class Catalogue:
         decimal = dialect.detect(rows, "catalogue", [], numbers, Dialect(decimal=section.decimal)).decimal
         read = {column: values.number(rows, column, decimal) for column in numbers}
         problems = [
-            (identifiers.text(rows, name).isNull(), f"'{name}' is empty"),
-            (identifiers.has_lost_digits(rows, name), f"'{name}' has lost digits (export it as text)"),
+            *identifiers.problems(rows, name),
             *((read[key].isNull() & ~values.is_blank(rows, key), f"'{key}' is not a number") for key in read),
         ]
         items = columns.flag(rows, problems).select(
@@ -79,7 +78,7 @@ class Catalogue:
 
     def joined_to(self, impressions: DataFrame, item: str) -> DataFrame:
         """With the shown item's columns, and IS_LISTED. An item that has left the catalogue keeps only its id."""
-        logged = self.contexts(impressions.withColumn(_LOGGED, values.text(impressions, item)), ITEM, _LOGGED)
+        logged = self.contexts(impressions.withColumn(_LOGGED, values.text(impressions, item)), keeps_item=True)
         joined = logged.join(F.broadcast(self.items.withColumn(IS_LISTED, F.lit(True))), ITEM, "left")
         ids = {name: F.when(F.col(IS_LISTED), values.text(joined, name)).otherwise(F.col(_LOGGED)) for name in self.ids}
         return joined.withColumns(ids | {IS_LISTED: F.col(IS_LISTED).isNotNull()}).drop(_LOGGED)
@@ -88,10 +87,10 @@ class Catalogue:
         """So that rows which are only to be ranked can be checked as candidates."""
         return self.contexts(requests).crossJoin(F.broadcast(self.items.where(F.col(ITEM) == self.first_item)))
 
-    def contexts(self, impressions: DataFrame, *kept: str) -> DataFrame:
+    def contexts(self, impressions: DataFrame, keeps_item: bool = False) -> DataFrame:
         """Without what belongs to an item."""
         of_item = [name for name in columns.own(impressions) if names.has(columns.own(self.items), name)]
-        return impressions.drop(*of_item, *({ITEM, BUCKETS} - set(kept)))
+        return impressions.drop(*of_item, BUCKETS, *([] if keeps_item else [ITEM]))
 
     def crossed_with(self, contexts: DataFrame) -> DataFrame:
         """Every item for each row. A broadcast join streams its other side, so one row's items follow one another."""

@@ -14,7 +14,6 @@ from adspark.maths import off_policy
 from adspark.maths.dataset import Block, Dataset
 
 NEW, CURRENT, LOGGING, UNIFORM = "new", "current", "logging", "uniform"
-_Z99 = 2.58
 # Relative. A large log makes even a trifle clear, such as exploring a little differently.
 _MOST_LOSS_INCREASE, _MOST_IPS_DECREASE = 0.01, 0.05
 _LEAST_OWN_ESTIMATE = 0.9  # of a rival's: below what a policy gives up to explore
@@ -80,15 +79,15 @@ def _of_click_model(sums: _Sums, has_current: bool, max_mean_shift: float) -> li
     objections = []
     mean = sums.log_p / sums.weight
     variance = max(sums.log_p_squared / sums.weight - mean**2, 1e-12)
-    if sums.log_p_of_clicks / sums.clicks - mean < -_Z99 * np.sqrt(variance / sums.click_count):
+    if sums.log_p_of_clicks / sums.clicks - mean < -off_policy.Z99 * np.sqrt(variance / sums.click_count):
         objections.append("Its click model runs against the clicks: what it rates higher is clicked less.")
     if not has_current:
         return objections
-    if sums.extra_loss > max(_MOST_LOSS_INCREASE * sums.loss_of_q, _Z99 * np.sqrt(sums.extra_loss_squared)):
+    if sums.extra_loss > max(_MOST_LOSS_INCREASE * sums.loss_of_q, off_policy.Z99 * np.sqrt(sums.extra_loss_squared)):
         objections.append(f"Its log loss is {sums.extra_loss / sums.loss_of_q:.1%} above the current model's.")
-    # A shift is supported unless the clicks are clearly likelier at the current level, by Poisson's likelihood.
-    shift, rows_for_a_click = sums.p / sums.q - 1, sums.click_count / sums.clicks
-    support = rows_for_a_click * (sums.clicks * np.log(sums.p / sums.q) - (sums.p - sums.q))
+    # A shift is supported unless the clicks are likelier at the current level, by Poisson's likelihood.
+    shift = sums.p / sums.q - 1
+    support = sums.clicks * np.log(sums.p / sums.q) - (sums.p - sums.q)
     if abs(shift) > max_mean_shift and support < 0:
         objections.append(
             f"Its mean p_click is {shift:+.1%} off the current model's, which is nearer the clicks "

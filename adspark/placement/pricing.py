@@ -8,8 +8,7 @@ from pyspark.sql import functions as F
 from adspark.engine import columns
 from adspark.engine.columns import ADVERTISER, BUCKETS, PREFIX
 from adspark.engine.scoring import with_scores
-from adspark.errors import InputError
-from adspark.ingest import identifiers, values
+from adspark.ingest import model_inputs, values
 from adspark.ingest.hashing import with_buckets
 from adspark.maths.dataset import Block
 from adspark.serving import bids
@@ -26,11 +25,8 @@ class Pricing:
 
     @classmethod
     def of(cls, model: ConversionModel | None, cpa: bids.Cpa) -> "Pricing | None":
-        if model is None:
-            if cpa is not None:
-                raise InputError("A CPA needs a conversion model to go with it.")
-            return None
-        return cls(model, cpa, bids.paid_for(model, cpa))
+        bids.require_model(model, cpa)
+        return cls(model, cpa, bids.output_paid_for(model, cpa is None)) if model else None
 
     @property
     def numbers(self) -> list[str]:
@@ -44,15 +40,8 @@ class Pricing:
     def priced(self, rows: DataFrame, decimal: str | None) -> DataFrame:
         """Adds CLICK_VALUE to candidates, which keep their BUCKETS."""
         decimal = decimal or self.model.features.decimal
-        rows, inputs = (
-            with_buckets(rows.withColumnRenamed(BUCKETS, _OWN_BUCKETS), self.model.features, decimal),
-            [BUCKETS],
-        )
-        if self.model.needs_advertiser:
-            rows = rows.withColumn(
-                ADVERTISER, F.coalesce(identifiers.text(rows, str(self.model.advertisers.column)), F.lit(""))
-            )
-            inputs.append(ADVERTISER)
+        rows = with_buckets(rows.withColumnRenamed(BUCKETS, _OWN_BUCKETS), self.model.features, decimal)
+        rows, inputs = model_inputs.with_advertiser(rows, self.model), model_inputs.names(self.model)
         price = (
             values.number(rows, self.cpa, decimal)
             if isinstance(self.cpa, str)

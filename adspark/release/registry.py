@@ -75,7 +75,7 @@ class Registry:
                 # The files are named by their content, so those of a copy that was cut short are only written again.
                 copy = Output(self.folder / MODELS / name, self.folder / MODELS / name)
                 copy.model(artifact)
-                copy.seal(artifact.kind)
+                copy.seal(artifact.kind, copy.entries)
                 rolled_back = [other for other in state.rolled_back if other != name]
                 self._write(State(state.number + 1, [*state.models, name], rolled_back), turn)
             return turn is not None

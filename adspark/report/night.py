@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.dates import AutoDateLocator, DateFormatter
 
 from adspark.report.page import COLOURS, image, new_plot, render
 
@@ -138,7 +138,7 @@ def _bid_change(bids: dict[str, Any] | None, unit: str | None) -> float | None:
 
 def _seen_against_expected(timeline: dict[str, Any]) -> str:
     axes = new_plot("", "Conversions a day", size=(5.6, 2.7))
-    days = [datetime.fromisoformat(day[:10]) for day in timeline["days"]]
+    days: Any = [datetime.fromisoformat(day[:10]) for day in timeline["days"]]
     axes.bar(days, timeline["seen"], 0.8, color=COLOURS[0], label="seen")
     axes.plot(days, timeline["expected"], color="#24292f", linewidth=1.3, label="expected from the clicks")
     if any(incident["kind"] == "unmatched" for incident in timeline["incidents"]):
@@ -150,6 +150,5 @@ def _seen_against_expected(timeline: dict[str, Any]) -> str:
         axes.axvspan(*span, color="#cf222e", alpha=0.12, linewidth=0)
     shown: Any = (days[0] - half_a_day, days[-1] + half_a_day)
     axes.set(xlim=shown, ylim=(0, 1.35 * max(*timeline["seen"], *timeline["expected"], *timeline["unmatched"], 1)))
-    dates = AutoDateLocator(minticks=2, maxticks=7)
-    axes.xaxis.set(major_locator=dates, major_formatter=ConciseDateFormatter(dates, show_offset=False))
+    axes.xaxis.set(major_locator=AutoDateLocator(minticks=2, maxticks=7), major_formatter=DateFormatter("%b %d"))
     return image(axes, loc="upper left", ncols=3)

@@ -82,14 +82,18 @@ class Artifact:
         return cls(manifest["kind"], description, arrays, version)
 
 
+def entry_folders(folder: Folder) -> dict[int, Any]:
+    """Of a folder's ledger, by their numbers."""
+    try:
+        return {int(entry.name): entry for entry in (folder / LEDGER).iterdir() if entry.name.isdecimal()}
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+
+
 def newest_entry(folder: Folder) -> tuple[int, dict[str, Any]]:
     """The number and content of the newest entry in a folder's ledger. Before the first, they are 0 and nothing."""
-    ledger = folder / LEDGER
-    try:
-        numbers = [int(entry.name) for entry in ledger.iterdir() if entry.name.isdecimal()]
-    except (FileNotFoundError, NotADirectoryError):
-        numbers = []
-    return (max(numbers), _read_json(ledger / f"{max(numbers):08d}" / ENTRY)) if numbers else (0, {})
+    entries = entry_folders(folder)
+    return (max(entries), _read_json(entries[max(entries)] / ENTRY)) if entries else (0, {})
 
 
 def registry_entry(registry: Folder) -> tuple[int, dict[str, Any]]:

@@ -159,8 +159,7 @@ class PlacementModel:
         With a conversion model they are ranked by money: by a click's expected value or, given a `cpa` or the key that
         holds it, by that × the click's conversions.
         """
-        if cpa is not None and conversions is None:
-            raise InputError("A CPA needs a conversion model to go with it.")
+        bids.require_model(conversions, cpa)
         if not (candidates := _listed(candidates)):
             return []
         buckets, starts = [self._buckets(candidate) for candidate in candidates], np.zeros(1, int)

@@ -14,7 +14,8 @@ from pyspark.sql import functions as F
 
 from adspark import times
 from adspark.config import base
-from adspark.config.conversion import Config, Log
+from adspark.config.conversion import Config
+from adspark.config.logs import Log
 from adspark.conversion.logs import Logs
 from adspark.engine.columns import PROBLEM, SIDE, TIME
 from adspark.errors import InputError

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from adspark.config.conversion import Gate
+from adspark.config.checks import Gate
 
 SUMS = ("weight", "seen", "new", "current", "shift", "new_loss", "current_loss", "gain_squared")
 _LEAST_CONVERSIONS = 200  # the recent clicks reach back until they have these, which tell a shift of a fifth

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from adspark import times
-from adspark.config.conversion import Config, Stretch
+from adspark.config.checks import Stretch
+from adspark.config.conversion import Config
 from adspark.conversion.checks import clocks, copies, uploads
 from adspark.conversion.checks.counts import Counts
 from adspark.conversion.checks.incidents import ALARM_LASTS, TOO_EARLY, Incident
@@ -35,6 +36,11 @@ class Verdict:
     @property
     def for_fitting(self) -> "Verdict":
         return Verdict(self.as_of, self.unit_name, (*self.incidents, *self.doubts))
+
+    @property
+    def older(self) -> list[Incident]:
+        """Those before the days that every job judges."""
+        return [each for each in self.doubts if each.kind != TOO_EARLY]
 
     @property
     def reported(self) -> list[Incident]:
@@ -105,9 +111,8 @@ def with_older(verdict: Verdict, whole: Counts, recent_from: int, config: Config
     if whole.grid.start >= recent_from:
         return verdict
     found = (each for each in judge(whole, config).incidents if each.start < recent_from)
-    return replace(
-        verdict, doubts=(*verdict.doubts, *(replace(each, end=min(each.end, recent_from)) for each in found))
-    )
+    older = (replace(each, end=min(each.end, recent_from), is_alarm=False) for each in found)
+    return replace(verdict, doubts=(*verdict.doubts, *older))
 
 
 def _stated(stretch: Stretch) -> Incident:

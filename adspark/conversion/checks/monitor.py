@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from adspark.config.conversion import Config, Monitor
+from adspark.config.checks import Monitor
+from adspark.config.conversion import Config
 from adspark.conversion.checks.counts import Counts, Grid
 from adspark.conversion.checks.expectation import Cohorts, cohorts_of
 

@@ -38,8 +38,8 @@ class Timelines:
         unmatched = conversions[conversions["status"] == "unmatched"]
         if unit is not None:
             unmatched = unmatched[unmatched["advertiser"] == unit]
-        series = {"clicks": clicks, "seen": seen, "expected": expected}
-        series["unmatched"] = np.bincount(unmatched["step"].to_numpy(int), unmatched["count"], grid.steps)
+        lost = np.bincount(unmatched["step"].to_numpy(int), unmatched["count"], grid.steps)
+        series = {"clicks": clicks, "seen": seen, "expected": expected, "unmatched": lost}
         days_ago = grid.days_ago(np.arange(grid.steps))
         count = min(_DAYS, int(days_ago[clicks > 0].max(initial=0)) + 1)
         found = {name: np.bincount(days_ago, each)[:count][::-1].round(1).tolist() for name, each in series.items()}

@@ -1,7 +1,7 @@
 """The `attribute` job."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +10,9 @@ from pyspark.sql import functions as F
 
 from adspark import times
 from adspark.config.conversion import Config
-from adspark.conversion import money, orders, outcomes, screening
+from adspark.conversion import history, money, orders, screening
 from adspark.conversion.logs import Logs
-from adspark.conversion.outcomes import Outcomes
+from adspark.conversion.outcomes import Needs, Outcomes
 from adspark.engine import columns
 from adspark.engine.columns import DELAY, GAP_FROM, IS_LEFT_OUT, ORDERS, REFUNDED, TAKEN_BACK, TIME, VALUE, WINDOW
 from adspark.engine.output import staged
@@ -34,8 +34,11 @@ def run(spark: SparkSession, config: Config, as_of: int, out: str) -> dict[str, 
 
 @contextmanager
 def of_whole_logs(logs: Logs, as_of: int) -> Iterator[Outcomes]:
-    with outcomes.as_of(replace(logs, whole_rows=True), as_of, start=0) as found:
-        yield found
+    """With the incidents of all the days that a model would learn from."""
+    with ExitStack() as cleanup:
+        found = history.longest(replace(logs, whole_rows=True), Needs.of(logs.config, as_of, 0), as_of, as_of, cleanup)
+        verdict = found.verdict
+        yield replace(found, verdict=replace(verdict, incidents=(*verdict.incidents, *verdict.older)))
 
 
 def _conversions(found: Outcomes) -> DataFrame:

@@ -54,6 +54,7 @@ from adspark.engine.columns import (
 from adspark.engine.output import staged
 from adspark.engine.scoring import with_scores
 from adspark.errors import InputError, nearest
+from adspark.ingest import model_inputs
 from adspark.maths.dataset import Block
 from adspark.report import conversion as report
 from adspark.serving.conversion import ConversionModel, FitRecord
@@ -226,7 +227,7 @@ class _Backtest:
         with_delays = self._with_own_delays(trained)
         outputs = [*trained, *delays.columns(with_delays)]
         outputs += [f"{name} {each}" for name, model in trained.items() for each in _of_sales(model)]
-        inputs = [*models.inputs(*trained.values()), *own_buckets, WINDOW]
+        inputs = [*model_inputs.names(*trained.values()), *own_buckets, WINDOW]
         return with_scores(clicks, inputs, _scores, outputs, (trained, with_delays))
 
     def _judged(self, scored: DataFrame, final: Outcomes, trained: Models) -> dict[str, Any]:

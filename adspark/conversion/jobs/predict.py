@@ -16,7 +16,7 @@ from adspark.engine.blocks import on_disk
 from adspark.engine.columns import BUCKETS, PREFIX, PROBLEM, ROW, SIDE, STATUS, TIME
 from adspark.engine.output import staged
 from adspark.errors import InputError
-from adspark.ingest import formats, listing, values
+from adspark.ingest import formats, listing, model_inputs, values
 from adspark.ingest.partitions import Period
 from adspark.serving.conversion import ConversionModel
 
@@ -56,7 +56,7 @@ def run(
         kept = clicks.where(F.col(STATUS) == "kept").select(
             *map(columns.col, columns.own(clicks)), BUCKETS, _CLICK_VALUE
         )
-        kept, price = models.with_advertiser(kept, model), F.col(_CLICK_VALUE) if bidding else None
+        kept, price = model_inputs.with_advertiser(kept, model), F.col(_CLICK_VALUE) if bidding else None
         result.table("predictions", models.predictions(kept, model, price, "target_roas" in bidding))
         result.table("rejected", screening.rejected(clicks))
         filtered = sum(file.left_out for file in typed.files.values())

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from adspark.config import base
 from adspark.config.base import Table
-from adspark.config.conversion import Log
+from adspark.config.logs import Log
 from adspark.engine.blocks import on_disk
 from adspark.engine.columns import TIME
 from adspark.errors import InputError
@@ -67,7 +67,7 @@ class Section:
     def narrow(self, condition: str | None) -> None:
         if condition:
             self.guessed["where"] = condition
-            self.profile = profile.of(where.applied(self.profile.rows, condition, self.side, True)[0])
+            self.profile = profile.of(where.applied(self.profile.rows, Table(where=condition), self.side, True)[0])
 
     def find_time(self, clicks: "Section | None" = None) -> None:
         self.instants, self.guessed["time_format"] = clock.instants(self.profile, self.side, self.stated)

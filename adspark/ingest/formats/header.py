@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from adspark.config.conversion import known_zone
+from adspark.config.logs import known_zone
 from adspark.ingest.formats.text import MAX_LINE_BYTES
 from adspark.serving.rows import plain_name
 

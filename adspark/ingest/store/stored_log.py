@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from adspark import times
-from adspark.config.conversion import Log
+from adspark.config.logs import Log
 from adspark.engine import writing
 from adspark.engine.columns import FILE, PREFIX, own
 from adspark.engine.location import Location
@@ -90,23 +90,20 @@ class StoredLog:
         if not layouts:
             return None
         require_columns(layouts, wanted.needed)
-        frames = [names.spelt(frame, str(self.folder), wanted.names) for frame in self._frames(listed, period)]
+        days = range(period.start // times.DAY, (period.end - 1) // times.DAY + 1)
+        frames = [names.spelt(frame, str(self.folder), wanted.names) for frame in self._frames(listed, days)]
         frame = with_absent(names.united(frames), layouts, wanted.needed)
         counts = {uri: file.counts for uri, file in listed.items()}
-        first, last = period.start // times.DAY, (period.end - 1) // times.DAY
-        is_whole = not listing.passed_over and all(
-            first <= day <= last for file in counts.values() for day in file.dated
-        )
+        is_whole = not listing.passed_over and all(day in days for file in counts.values() for day in file.dated)
         return Events(frame, counts, self.state.dialect, tuple(own(frame)), is_whole=is_whole)
 
-    def _frames(self, listed: dict[str, File], period: Period) -> list[DataFrame]:
+    def _frames(self, listed: dict[str, File], days: range) -> list[DataFrame]:
         """One for each schema. A folder that also holds a file that was passed over is read without its rows."""
-        first, last = period.start // times.DAY, (period.end - 1) // times.DAY
         needed = {
             (file.batch, day)
             for file in listed.values()
             for day in file.counts.rows_by_day
-            if (day == UNDATED or first <= day <= last) and day in self.state.batches[file.batch].folders
+            if (day == UNDATED or day in days) and day in self.state.batches[file.batch].folders
         }
         unlisted = [
             Location(self.folder.spark, uri).encoded

@@ -103,10 +103,11 @@ def _features(shown: Section, listed: Section | None) -> tuple[Keys, dict[str, s
     is_clicked = sample[shown.keys["clicked"]].map(category_text).str.lower().isin(candidates.YES)
     unfit = features.unfit(shown.profile, shown.profile.times, sample[is_clicked], sample[~is_clicked])
     stems = pd.Series({name: name.rstrip("0123456789") for name in sample})
+    is_in_a_row = stems.map(stems.value_counts()) > _MOST_OF_ONE_NAME
     for name in sample:
         if name not in unfit and _follows_from(sample, name, item):
             unfit[name] = "it belongs to the item, so it must come from the catalogue"
-        if (stems == stems[name]).sum() > _MOST_OF_ONE_NAME:
+        if is_in_a_row[name]:
             unfit[name] = "it is one of a long row of such columns, which may be one for each item"
     keys = [*filter(lambda key: isinstance(key, str), shown.keys.values()), "weight", *of_item]
     of_context = _usable(shown.profile, keys, unfit)
@@ -124,7 +125,6 @@ def _features(shown: Section, listed: Section | None) -> tuple[Keys, dict[str, s
         "numeric": [name for name, is_quantity in usable.items() if is_quantity],
         "crosses": crosses[:_MOST_CROSSES],
     }
-    is_in_a_row = {name: (stems == stems[name]).sum() > _MOST_OF_ONE_NAME for name in sample}
     left_out = {
         f"{stems[name]}…" if is_in_a_row[name] else name: why for name, why in unfit.items() if name not in keys
     }
