@@ -76,12 +76,14 @@ def lightgbm_matured(logs: Path) -> np.ndarray:
 
 
 def vowpal_wabbit(logs: Path) -> np.ndarray:
-    """One online pass in the order of time, with its default learning rate."""
+    """One online pass, with its default learning rate. In the order of time, it would end on the pending clicks."""
     from vowpalwabbit import Workspace
 
     line = f"concat_ws(' ', if(label, '1', '-1'), '|', {', '.join(_tokens(logs, 'text'))})"
     with tempfile.TemporaryDirectory() as scratch:
-        _query(_LABELLED.format(logs=logs, until=AS_OF)).order("time").select(line).to_csv(f"{scratch}/t", header=False)
+        _query(_LABELLED.format(logs=logs, until=AS_OF)).order("hash(click_id)").select(line).to_csv(
+            f"{scratch}/t", header=False
+        )
         model = Workspace(f"-d {scratch}/t -b 24 --loss_function logistic --link logistic --quiet")
     _trained()
     return np.array([model.predict(text) for (text,) in _query(_HELD_OUT.format(logs=logs)).select(line).fetchall()])
