@@ -39,7 +39,8 @@ def test_a_dead_tag_raises_an_alarm_and_stops_nobodys_night(cli, spark, tmp_path
     assert named in cli("nightly", *common, "--registry", tmp_path / "r", "--out", tmp_path / "out", status=3).err
     summary = read_json(tmp_path / "out/summary.json")
     assert summary["published"] and [each["advertiser"] for each in summary["incidents"]] == [f"a{advertiser}"]
-    assert "There is an alarm" in (page := in_browser(tmp_path / "out/report.html")) and named in page
+    page = in_browser(tmp_path / "out/report.html")
+    assert page.index("Someone must act") < page.index(named) < page.index("tag is dead") and "drawn: 2" in page
 
     clicks = pd.read_parquet(tmp_path / "logs/clicks").merge(pd.read_parquet(tmp_path / "logs/truth"), on="click_id")
     own = clicks[clicks.advertiser_id == f"a{advertiser}"]
@@ -52,6 +53,15 @@ def test_a_dead_tag_raises_an_alarm_and_stops_nobodys_night(cli, spark, tmp_path
 
 @pytest.mark.slow
 def test_the_demo(cli, tmp_path):
-    assert "simulated" in cli("demo", "--clicks-per-day", 1000, "--out", tmp_path).out
-    naive, dfm = (read_json(tmp_path / f"{name}/metrics.json") for name in ("evaluation-naive", "evaluation"))
+    assert "night/report.html" in cli("demo", "--clicks-per-day", 1000, "--out", tmp_path / "demo").out
+    folder = tmp_path / "demo"
+    naive, dfm = (read_json(folder / f"{name}/metrics.json") for name in ("evaluation-naive", "evaluation"))
     assert naive["calibration"] < 0.9 < dfm["calibration"] < 1.1
+    night = read_json(folder / "night/summary.json")
+    assert night["published"] and [each["kind"] for each in night["incidents"]] == ["silence"]
+    assert "The bids that moved most" in in_browser(folder / "night/report.html")
+
+    models = ["--model", folder / "registry", "--against", folder / "model"]
+    cli("diff", "--config", folder / "logs/config.toml", *models, "--as-of", "2025-02-20", "--out", tmp_path / "diff")
+    found = read_json(tmp_path / "diff/metrics.json")
+    assert (found["change"], found["clicks"]) == pytest.approx((night["bids"]["change"], 3000))

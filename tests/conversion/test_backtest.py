@@ -5,8 +5,9 @@ import pytest
 from adspark import times
 from adspark.config import base
 from adspark.config.conversion import Config
-from adspark.conversion import methods, training
+from adspark.conversion import delays, methods, training
 from adspark.conversion.jobs import backtest
+from adspark.engine.columns import DELAY, WEIGHT
 from adspark.maths.dataset import LocalDataset
 from adspark.serving import from_artifact
 from tests.helpers import copy_logs, in_browser, read_json
@@ -92,3 +93,38 @@ def test_a_backtest_that_cannot_run_names_dates_that_can(cli, logs, tmp_path, st
     period = ["--from", start, "--days", "2", "--as-of", "2025-03-20"]
     message = cli("backtest", "--config", logs / "config.toml", *period, "--out", tmp_path, status=2).err
     assert reason in message and "--from can be 2025-02-03 to 2025-02-16" in message
+
+
+@pytest.mark.slow
+def test_a_rival_config_gets_the_loss_that_train_and_evaluate_give_it(cli, logs, tmp_path):
+    main = copy_logs(logs, tmp_path)
+    sources = main.read_text().partition("[features]")[0]
+    main.write_text(sources + '[features]\ncategorical = ["device", "visits"]\n')
+    rival = tmp_path / "with.campaigns.toml"
+    rival.write_text(sources + '[features]\ncategorical = ["campaign_id"]\nnumeric = ["visits"]\nbits = 20\n')
+    common = ["--from", "2025-02-15", "--as-of", "2025-04-01"]
+    printed = cli("backtest", "--config", main, "--compare", rival, *common, "--days", 1, "--out", tmp_path / "b").out
+    cli("train", "--config", rival, "--as-of", "2025-02-15", "--out", tmp_path / "m")
+    cli(
+        "evaluate", "--config", rival, "--model", tmp_path / "m", *common, "--to", "2025-02-16", "--out", tmp_path / "e"
+    )
+    measured, alone = read_json(tmp_path / "b/metrics.json"), read_json(tmp_path / "e/metrics.json")
+    own, dfm = (measured["methods"][name]["overall"] for name in ("config with-campaigns", "dfm"))
+    assert own["log_loss"] == pytest.approx(alone["log_loss"], abs=1e-4)
+    assert own["excess_log_loss"] == pytest.approx(own["log_loss"] - dfm["log_loss"])
+    assert "Prefer config with-campaigns to dfm" in printed and "hardly matters" not in printed
+    assert {each["fields"][0] for each in measured["features"]["in_use"]} == {"device", "visits"}
+    assert "Age, for dfm" in in_browser(tmp_path / "b/report.html")
+
+    rival.write_text(rival.read_text() + "[attribution]\nwindow_days = 7\n")
+    refused = cli(
+        "backtest", "--config", main, "--compare", rival, *common, "--days", 1, "--out", tmp_path / "b", status=2
+    )
+    assert "another [attribution]" in refused.err
+
+
+def test_the_share_unseen_is_what_a_steady_log_has_yet_to_show(spark):
+    random = np.random.default_rng(0)
+    delay_days, age_days = random.exponential(3, 4000), random.exponential(21 / np.log(2), (200, 4000))
+    clicks = spark.createDataFrame(pd.DataFrame({DELAY: delay_days * times.DAY, WEIGHT: 1.0}))
+    assert delays.share_unseen(clicks, 21) == pytest.approx((delay_days > age_days).mean(), rel=0.02)

@@ -6,7 +6,8 @@ import pytest
 
 from adspark import api, times
 from adspark.config import base
-from adspark.config.conversion import Config, Gate
+from adspark.config.checks import Gate
+from adspark.config.conversion import Config
 from adspark.conversion import gate, outcomes
 from adspark.conversion.checks import feature_drift, invalid, known, shared_ids
 from adspark.conversion.checks import gate as gate_rule
@@ -14,6 +15,7 @@ from adspark.conversion.checks import monitor as monitor_rule
 from adspark.conversion.checks.incidents import Incident
 from adspark.conversion.checks.known import Verdict
 from adspark.conversion.checks.labels import LabelCounts
+from adspark.conversion.checks.timeline import Timelines
 from adspark.conversion.logs import Logs
 from adspark.conversion.methods.fitter import select
 from adspark.engine.columns import DELAY, GAP_FROM, GAP_TO, KNOWN_FOR, TIME
@@ -21,6 +23,7 @@ from adspark.errors import InputError
 from adspark.ingest.inventory import UNDATED, FileCounts
 from adspark.ingest.partitions import Period
 from adspark.maths.dataset import LocalDataset
+from adspark.report.night import ADVICE
 from benchmarks import nights
 from benchmarks.lab import instant
 from benchmarks.nights import Events, Replay
@@ -108,6 +111,19 @@ FAULTS = {
         ("a3", "copies", 50, 60, True),
     ),
 }
+
+
+def test_a_timeline_expects_what_the_dead_tag_lost():
+    clicks, orders, (unit, *_) = FAULTS["dead tag"]
+    logs = events(clicks, orders)
+    counts = nights.count(*logs.attributed(AS_OF), logs.config, AS_OF)
+    timeline = Timelines(counts, 30, [(unit, instant(46), AS_OF)]).of(unit)
+    seen, healthy = (
+        np.bincount(each.day[each.advertiser == 3].astype(int), None, 60)[18:60] for each in (orders, ORDERS)
+    )
+    assert timeline["days"][-1] == times.show(instant(59)) and timeline["seen"] == seen.tolist()
+    assert sum(timeline["expected"][-14:]) == pytest.approx(healthy[-14:].sum(), rel=0.1)
+    assert {kind for _, _, (_, kind, *_) in FAULTS.values()} <= set(ADVICE)
 
 
 @pytest.mark.parametrize("name", FAULTS)

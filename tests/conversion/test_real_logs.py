@@ -1,5 +1,7 @@
 """Public logs, unedited, through the example configs."""
 
+import re
+import sys
 import tomllib
 
 import pandas as pd
@@ -12,7 +14,9 @@ from adspark.conversion import outcomes, training
 from adspark.conversion.checks.labels import LabelCounts
 from adspark.conversion.logs import Logs
 from adspark.maths.dataset import LocalDataset
+from adspark.serving import load
 from benchmarks import real_logs
+from tests.deployment import run_docs
 from tests.helpers import ROOT, read_json
 
 
@@ -84,6 +88,27 @@ def test_init_drafts_olists_config_and_the_backtest_names_sound_dates(cli, examp
         "mql_id",
     )
     assert set(drafted.features.definition.fields) == {"origin", "landing_page_id"}
+
+
+@pytest.mark.slow
+def test_the_tutorial_gives_the_figures_that_it_quotes(cli, examples, monkeypatch):
+    monkeypatch.chdir(examples)
+    monkeypatch.setattr(sys, "argv", [])
+    run_docs.follow("docs/tutorial.md")
+    page, summary = (ROOT / "docs/tutorial.md").read_text(), read_json(examples / "attributed/summary.json")
+    for status in ("attributed", "too_late", "unmatched", "after_as_of"):
+        assert f"| {summary['conversions'][status]} | `{status}` |" in page
+    assert [(each["kind"], each["alarm"]) for each in summary["incidents"]] == [("late start", False)]
+    clicks = pd.read_parquet(examples / "attributed/clicks").set_index("first_contact_date").known_days
+    assert clicks["2017-10-02"].max() == 0 and clicks["2018-02-01"].min() > 30
+    for name, result in read_json(examples / "backtest/metrics.json")["methods"].items():
+        quoted = re.search(rf"^\| `{name}` \|.*\| (\S+) \| (\S+) \|$", page, re.M)
+        assert result["overall"]["log_loss"] == pytest.approx(float(quoted[1]), abs=0.001)
+        assert result["overall"]["calibration"] == pytest.approx(float(quoted[2]), abs=0.01)
+    night = read_json(examples / "night/summary.json")
+    assert night["published"] and not night["alarms"] and night["bids"]["campaigns"]
+    lead = {"origin": "paid_search", "landing_page_id": "b76ef37428e6799c421989521c0e5077"}
+    assert load(examples / "registry").predict(lead) == pytest.approx(0.17, abs=0.01)
 
 
 @pytest.mark.slow

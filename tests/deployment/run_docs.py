@@ -3,6 +3,7 @@
 import re
 import shlex
 import sys
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 
 from adspark.cli import main
@@ -13,7 +14,8 @@ PAGES = [
     *(f"docs/{name}.md" for name in ("commands", "store", "operations", "revenue", "placement", "python")),
 ]
 
-for page in PAGES:
+
+def follow(page):
     for language, block in re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S):
         if language == "python":
             exec(block, {})
@@ -22,9 +24,21 @@ for page in PAGES:
         elif language == "sh":
             for line in re.findall(r"^adspark .*", block.replace("\\\n", ""), re.M):
                 print("$", line, flush=True)
-                sys.argv = shlex.split(line, comments=True)
-                try:
-                    main()
-                except SystemExit as stopped:
-                    if stopped.code:
-                        raise
+                run(*line.split(" > "))
+
+
+def run(command, file=None):
+    sys.argv = shlex.split(command, comments=True)
+    with ExitStack() as stack:
+        if file:
+            stack.enter_context(redirect_stdout(stack.enter_context(open(file, "w"))))
+        try:
+            main()
+        except SystemExit as stopped:
+            if stopped.code:
+                raise
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        follow(page)

@@ -1,6 +1,7 @@
 """Logs as real systems export them. Each holds the same 200 clicks, of which 40 convert."""
 
 import json
+import logging
 
 import pandas as pd
 import pyarrow as pa
@@ -202,3 +203,31 @@ def test_jobs_that_read_different_spans_agree_on_a_duplicate_whose_first_copy_is
     config = config_of(tmp_path, conversions={"id": "id"})
     recent, whole = labels(spark, config, "2025-03-01"), labels(spark, config, "2025-03-01", start=0)
     assert recent == whole[1:] and counted(recent) == (2, 1)  # the other id was forgotten after 90 days
+
+
+@pytest.mark.parametrize(
+    ("where", "kept"),
+    [
+        ("order_value > 0", "bc"),
+        ("10 <= `Order_Value` and id != 'order_value > 0'", "bc"),
+        ("order_value not between 1 and 1000.5", "acd"),
+        ("order_value in (-3, 12.5)", "bd"),
+        ("id = 9007199254740993", "a"),
+    ],
+)
+def test_where_compares_a_text_files_numbers_as_numbers(spark, tmp_path, where, kept):
+    lines = ["name;id;order_value", "a;9007199254740993;0", "b;9007199254740992;12,5", "c;3;1.200,00", "d;4;-3"]
+    write_files(tmp_path, {"orders.csv": "\n".join(lines)})
+    found = rows_of(spark, ["name"], path=str(tmp_path / "orders.csv"), where=where)
+    assert "".join(sorted(row.name for row in found.collect())) == kept
+
+
+def test_a_filter_that_fails_on_some_rows_prints_no_java_stack(cli, tmp_path, caplog):
+    keys = 'time = "at"\nuser = "user"\n'
+    text = f'[clicks]\npath = "a.csv"\n{keys}[conversions]\npath = "a.csv"\n{keys}where = "ad * 2 > 1"'
+    write_files(tmp_path, {"a.csv": CLICKS.to_csv(index=False), "a.toml": text})
+    logging.getLogger("SQLQueryContextLogger").addHandler(caplog.handler)
+    result = cli(
+        "attribute", "--config", tmp_path / "a.toml", "--as-of", "2025-03-01", "--out", tmp_path / "o", status=2
+    )
+    assert "try_cast" in result.err and "org.apache" not in result.err and not caplog.records

@@ -105,6 +105,19 @@ def test_rank_reads_sets_whole_across_splits_and_agrees_with_the_scorer(cli, spa
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("most_scattered", [0, 2000])
+def test_a_set_whose_lines_lie_apart_is_still_ranked_as_one(cli, world, tmp_path, monkeypatch, most_scattered):
+    monkeypatch.setattr("adspark.placement.logs._MOST_SCATTERED", most_scattered)
+    lines = lines_of(world, 30)
+    (tmp_path / "log.txt").write_text("\n".join([*lines[:3], *lines[40:], *lines[3:40]]))
+    cli("placement", "rank", "--input", tmp_path / "log.txt", "--model", world / "model", "--out", tmp_path / "r")
+    sets = pd.read_parquet(tmp_path / "r/scores").groupby("set_id")
+    assert sets.probability.sum().tolist() == pytest.approx([1] * 30) and (sets.position.max() + 1).equals(
+        sets.size().astype("int32")
+    )
+
+
+@pytest.mark.slow
 def test_the_policy_beats_the_logging_one_and_its_estimate_covers_the_truth(cli, world, tmp_path):
     cli("placement", "rank", "--input", world / "text/log", "--model", world / "model", "--out", tmp_path / "r")
     cli("placement", "evaluate", "--input", world / "text/log", "--model", world / "model", "--out", tmp_path / "e")
