@@ -10,6 +10,7 @@ from adspark import times
 from adspark.config.conversion import Config
 from adspark.conversion import forecasting, gate, history, models, monitoring, training
 from adspark.conversion.checks.feature_drift import Drift
+from adspark.conversion.checks.gate import SUPPORT
 from adspark.conversion.jobs import diff, ingest
 from adspark.conversion.jobs.monitor import ALARMS_SHOWN
 from adspark.conversion.logs import Logs
@@ -37,7 +38,7 @@ def run(spark: SparkSession, config: Config, as_of: int, registry: str, out: str
         summary = night.summary
         summary["store"] = ingest.summary(logs.store) if logs.store else None
         result.json("summary.json", summary)
-        result.text("report.html", report.night(summary, config.gate.model_dump()))
+        result.text("report.html", report.night(summary, config.gate.model_dump() | {"support": SUPPORT}))
     if night.failure:
         raise night.failure
     if report.must_act(summary):
@@ -68,6 +69,8 @@ class _Night:
             part.json("metrics.json", monitored)
         self.summary = {"as_of": times.show(self.as_of), "published": False, "objections": [], "gate": {}}
         self.summary |= {"alarms": monitored["alarms"], **found.to_json(), "fit": None, "bids": None, "forecast": None}
+        self.summary["counted_from"] = times.show(training.first_click(self.config, self.as_of))
+        self.summary["older_incidents"] = [found.verdict.describe(each) for each in found.verdict.older]
         try:
             model = training.train(found, live)
         except AdsparkError as error:  # what the monitor found is then needed most

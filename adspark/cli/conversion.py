@@ -58,8 +58,8 @@ def attribute(config: ConfigPath, as_of: AsOf, out: Out) -> None:
     statuses = dict.fromkeys(["read", "kept", *sides[1]])
     rows = [[status, *(f"{side[status]:,}" if status in side else "" for side in sides)] for status in statuses]
     if any(summary["filtered"].values()):
-        rows.append(
-            ["left out by where", *(f"{summary['filtered'].get(side, 0):,}" for side in ("clicks", "conversions"))]
+        rows.insert(
+            0, ["left out by where", *(f"{summary['filtered'].get(side, 0):,}" for side in ("clicks", "conversions"))]
         )
     header = ["", "clicks", "conversions"]
     if "value" in summary:

@@ -114,7 +114,8 @@ def diff(
     from adspark.conversion.jobs import diff
     from adspark.report.night import diff_verdict
 
-    measured = diff.run(spark, settings, (models.read(spark, model), models.read(spark, against)), as_of, out)
+    pair = models.read(spark, model), models.read(spark, against)
+    measured = diff.run(spark, settings, pair, (model, against), as_of, out)
     print(*map(printable, diff_verdict(measured)), sep="\n")
     for level in (level for level in ("advertiser", "campaign") if measured[f"{level}s"]):
         rows = [

@@ -84,7 +84,7 @@ def simulate_conversions(
     windows: Annotated[bool, typer.Option("--windows", help="Some advertisers have a window of 1 or 7 days.")] = False,
     incident: Annotated[
         list[str] | None,
-        typer.Option(metavar="KIND:WHO:FIRST:END", help="Such as dead-tag:a3:46, in days. See docs/incidents.md."),
+        typer.Option(metavar="KIND:WHO:FIRST:END", help="Such as dead-tag:a90:46, in days. See docs/incidents.md."),
     ] = None,
 ) -> None:
     """Clicks and their delayed conversions."""

@@ -172,10 +172,14 @@ class Logs:
 
     def _events(self, side: str, period: Period, cleanup: ExitStack, numbers: Sequence[str] = ()) -> Events:
         found = self.reader(side, numbers).events(Period(self._first_needed(side, period), period.end), cleanup)
-        passed, undecided = (
-            sum(getattr(file, kind) for file in found.files.values()) for kind in ("rows", "undecided")
+        passed, undecided, left_out = (
+            sum(getattr(file, kind) for file in found.files.values()) for kind in ("rows", "undecided", "left_out")
         )
         where.require_decided(side, passed, undecided, self.config.checks.max_invalid_share)
+        if side == "conversions" and left_out and not passed:
+            raise InputError(
+                f"conversions.where leaves out all {left_out:,} rows. Check the spelling and letter case of its values."
+            )
         return found
 
     def _within(self, side: str, events: Events, period: Period) -> Events:

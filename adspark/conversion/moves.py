@@ -16,7 +16,7 @@ from adspark.serving.features import Token
 from adspark.serving.sales import VALUE
 from adspark.serving.values import category_text
 
-ALL_CLICKS = "all clicks alike"
+ALL_CLICKS = "the base rate of all clicks"
 REST = "the rest: order sizes, repeats, refunds, the window or the method"
 MOST_LISTED = 2000  # advertisers, and campaigns
 _MOST_FEATURES, _MOST_CAUSES = 20, 3

@@ -208,7 +208,7 @@ def of_events(read: Read, config: Config, needs: Needs, cut_off: int, cleanup: E
         windows.require_known_names(config, whole.clicks["unit"])
     if config.has_sales:
         outcomes = _with_sales(outcomes, whole.grid, needs, cut_off, cleanup)
-    _report(outcomes)
+    _report(outcomes, needs.about_from)
     return outcomes
 
 
@@ -236,23 +236,22 @@ def attributed(events: DataFrame, config: Config, start: int, cut_off: int, rece
     return events.withColumn(CONTENT, F.xxhash64(CONTENT, *identity)).drop(USER, ID)
 
 
-def _report(outcomes: Outcomes) -> None:
+def _report(outcomes: Outcomes, since: int) -> None:
     clicks, conversions = outcomes.statuses["clicks"], outcomes.statuses["conversions"]
     log.info(
-        "  %s clicks and %s attributed conversions; %s conversions were unmatched, and %s clicks anonymous",
-        *(f"{n:,}" for n in (clicks["kept"], conversions["attributed"], conversions["unmatched"], clicks["anonymous"])),
+        "  %s: %s clicks kept and %s anonymous; %s conversions attributed and %s unmatched",
+        f"Since {times.show(since)}" if since else "In all",
+        *(f"{n:,}" for n in (clicks["kept"], clicks["anonymous"], conversions["attributed"], conversions["unmatched"])),
     )
     for side, counts in outcomes.statuses.items():
         if counts["duplicate"]:
             log.info("  Left out %s duplicate %s", f"{counts['duplicate']:,}", side)
         if outcomes.filtered.get(side):
             log.info("  %s.where left out %s rows", side, f"{outcomes.filtered[side]:,}")
-    incidents = outcomes.verdict.reported
+    incidents = outcomes.verdict.including_older.reported
     for incident in incidents[:_INCIDENTS_SHOWN]:
-        consequence = " Those days are left out, and the bid holds." if incident.hides_conversions else ""
+        consequence = " Those days are left out of training." * incident.hides_conversions
         consequence += " Those values are left out." * incident.hides_values
         log.warning("%s%s%s", "Alarm: " * incident.is_alarm, outcomes.verdict.describe(incident), consequence)
-    for incident in outcomes.verdict.older[:_INCIDENTS_SHOWN]:
-        log.info("  Earlier: %s", outcomes.verdict.describe(incident))
     if len(incidents) > _INCIDENTS_SHOWN:
-        log.warning("There are %s more incidents, which `monitor` lists.", f"{len(incidents) - _INCIDENTS_SHOWN:,}")
+        log.warning("There are %s more incidents, which `attribute` lists.", f"{len(incidents) - _INCIDENTS_SHOWN:,}")

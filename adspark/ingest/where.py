@@ -18,6 +18,7 @@ from adspark.ingest.dialect import Dialect
 from adspark.serving.rows import plain_name
 
 _PASSES = f"{PREFIX}passes"
+_QUOTE = "If you mean a value, put it in single quotes."
 _TEXT = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _NAME = r"`(?:[^`]|``)*`|[^\W\d]\w*(?:\.\w+)*"
 _NUMBER = r"(?<![\w.])(?:\d{1,15}(?:\.\d*)?|\.\d+)(?!\d)"  # a longer one is an id, which a float would round
@@ -55,7 +56,7 @@ def applied(frame: DataFrame, table: Table, section: str, nfc: bool) -> tuple[Da
         judged = frame.withColumns(numbers).withColumn(_PASSES, test).drop(*numbers)
     except PySparkException as error:
         unknown = re.search(r"with name `(.+?)` cannot be resolved", str(error))
-        reason = f"there is no column '{unknown[1]}'. {nearest(unknown[1], present)}" if unknown else None
+        reason = f"there is no column '{unknown[1]}'. {nearest(unknown[1], present)} {_QUOTE}" if unknown else None
         raise InputError(
             f"{section}.where is not a Spark SQL filter: {reason or str(error).strip().splitlines()[0]}"
         ) from None

@@ -53,7 +53,7 @@ def learn(blocks: Dataset, recipe: Recipe, sets: int, clicks: int, state: ftrl.S
         chooses_passes = "passes" in recipe.to_choose
         longest = settings._replace(passes=ftrl_search.MOST_PASSES) if chooses_passes else settings
         settings = ftrl_search.choose(blocks, longest, state, choices, chooses_passes)
-        log.info("By the loss on a fifth of the sets, L1 = %g and %d passes are best", settings.l1, settings.passes)
+        log.info("Chose L1 = %g and %d passes, after trials on a fifth of the sets", settings.l1, settings.passes)
     state, losses = ftrl.train(blocks, settings, state)
     ensemble = state.linear(settings)
     if not len(ensemble.buckets):

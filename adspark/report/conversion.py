@@ -13,7 +13,7 @@ from adspark.report.page import COLOURS, image, new_plot, render
 
 Metrics = dict[str, Any]
 Colours = dict[str, str]  # by method, so that each keeps one throughout a page
-_CAMPAIGN_ROWS = 25
+_MOST_ROWS = 25
 _HARDLY_ANY_UNSEEN = 0.02  # of the conversions: less than a week of clicks can show
 _LEAST_IN_BIN = 5  # expected conversions
 
@@ -27,9 +27,11 @@ def evaluation(measured: Metrics, trace: list[float], remarks: Sequence[str] = (
             calibration_sentence(method, measured),
             *_revenue_sentence(measured),
             *remarks,
+            *_left_out_sentence(measured["clicks_not_known"]),
             *_campaign_sentence(measured["campaigns"]),
         ],
-        campaigns=_at_stake(measured["campaigns"])[:_CAMPAIGN_ROWS],
+        advertisers=_at_stake(measured["advertisers"])[:_MOST_ROWS],
+        campaigns=_at_stake(measured["campaigns"])[:_MOST_ROWS],
         reliability=_reliability({method: measured["reliability"]}, {}),
         convergence=_convergence({method: trace}, {}),
     )
@@ -51,7 +53,7 @@ def backtest(measured: Metrics) -> str:
         best=best,
         feature_verdict=feature_verdict,
         verdict=backtest_verdict(measured),
-        campaigns=_at_stake(results[asked]["campaigns"])[:_CAMPAIGN_ROWS],
+        campaigns=_at_stake(results[asked]["campaigns"])[:_MOST_ROWS],
         ages=list(results[asked]["campaign_ages"].items()),
         of_sales={
             title: sorted(
@@ -150,6 +152,10 @@ def _revenue_sentence(measured: Metrics) -> list[str]:
     error = cell["calibration"] - 1
     chance = ", which is within chance" if abs(error) <= cell["calibration_ci95"] else ""
     return [f"It predicts {abs(error):.1%} too {'much' if error > 0 else 'little'} revenue{chance}."]
+
+
+def _left_out_sentence(clicks: int) -> list[str]:
+    return [f"{clicks:,} clicks were not judged, because part of their window is open or not known."] * bool(clicks)
 
 
 def _campaign_sentence(campaigns: Metrics) -> list[str]:

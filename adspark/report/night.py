@@ -22,7 +22,7 @@ class Advice(NamedTuple):
     cure: str
 
 
-_REAL_QUIET = "If there really were no more sales, list the days under checks.quiet."
+_REAL_QUIET = "If there really were no more sales, list the days under checks.quiet in the config."
 ADVICE = {  # by the incident's kind
     "silence": Advice(
         "Clicks go on, but conversions have stopped. Most likely the conversion tag is dead, or files are missing.",
@@ -121,8 +121,8 @@ def diff_verdict(measured: dict[str, Any]) -> list[str]:
     for level in ("advertiser", "campaign"):
         for group in (group for group in measured[f"{level}s"][:1] if group["causes"]):
             lines.append(
-                f"The {level} with most at stake is {group[level][:80] or '(none)'}, at {group['change']:+.1%}. "
-                f"The largest cause is {group['causes'][0]['cause']}."
+                f"The change that matters most among {level}s is {group['change']:+.1%}, for "
+                f"{group[level][:80] or '(none)'}. Its largest part comes from {group['causes'][0]['cause']}."
             )
     return lines
 
@@ -144,11 +144,11 @@ def _seen_against_expected(timeline: dict[str, Any]) -> str:
     if any(incident["kind"] == "unmatched" for incident in timeline["incidents"]):
         axes.plot(days, timeline["unmatched"], color=COLOURS[1], label="matched no click")
     half_a_day = timedelta(hours=12)
-    for incident in timeline["incidents"]:
+    for number, incident in enumerate(timeline["incidents"]):
         end = datetime.fromisoformat(incident["to"][:10]) if incident["to"] else days[-1] + 2 * half_a_day
         span: Any = (datetime.fromisoformat(incident["from"][:10]) - half_a_day, end - half_a_day)
-        axes.axvspan(*span, color="#cf222e", alpha=0.12, linewidth=0)
+        axes.axvspan(*span, color="#cf222e", alpha=0.12, linewidth=0, label=None if number else "incident")
     shown: Any = (days[0] - half_a_day, days[-1] + half_a_day)
     axes.set(xlim=shown, ylim=(0, 1.35 * max(*timeline["seen"], *timeline["expected"], *timeline["unmatched"], 1)))
     axes.xaxis.set(major_locator=AutoDateLocator(minticks=2, maxticks=7), major_formatter=DateFormatter("%b %d"))
-    return image(axes, loc="upper left", ncols=3)
+    return image(axes, loc="upper left", ncols=4, columnspacing=1)

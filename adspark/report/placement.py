@@ -1,9 +1,11 @@
 """The report of `placement evaluate`, and the sentences that open it."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.ticker import PercentFormatter
 
 from adspark.maths.off_policy import unsound
 from adspark.report.page import image, new_plot, render
@@ -22,6 +24,7 @@ def evaluation(measured: dict[str, Any], remarks: Sequence[str] = ()) -> str:
         places, errors = np.arange(len(ESTIMATORS)) + 0.15 * (k - 1), np.abs([value - low, high - value])
         axes.errorbar(places, value, errors, fmt="o", capsize=3, label=name)
     axes.set_xticks(range(len(ESTIMATORS)), ESTIMATORS.values())
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
     highest = max(cell[key] or 0 for cell in measured["policies"].values() for key in ESTIMATORS)
     axes.set_ylim(0, min(axes.get_ylim()[1], _HEADROOM * highest) if highest > 0 else None)
     return render(
@@ -29,7 +32,7 @@ def evaluation(measured: dict[str, Any], remarks: Sequence[str] = ()) -> str:
         m=measured,
         verdict=[*measured["verdict"], *remarks],
         estimators=ESTIMATORS,
-        estimates=image(axes),
+        estimates=image(axes, loc="upper left", bbox_to_anchor=(1, 1)),
     )
 
 
@@ -46,7 +49,8 @@ def verdict(measured: dict[str, Any]) -> list[str]:
             "not explore, or the propensities are too large.",
             *lines,
         ]
-    for name in ("logging", "uniform"):
+    logs_uniformly = math.isclose(policies["logging"]["ips"], policies["uniform"]["ips"], rel_tol=1e-4)
+    for name in ["logging"] if logs_uniformly else ["logging", "uniform"]:
         other = policies[name]
         lead, low, high = (100 * other[f"lead{end}"] for end in ("", "_low", "_high"))
         rates = (
@@ -54,9 +58,11 @@ def verdict(measured: dict[str, Any]) -> list[str]:
             f"({lead:+.3f} points, from {low:+.3f} to {high:+.3f})"
         )
         if not other["lead_is_clear"]:
-            lines.append(f"This log can't tell the policy from the {name} policy: {rates}.")
+            lines.append(f"This log is too small to tell which is better, the policy or the {name} policy: {rates}.")
         else:
             lines.append(f"The policy is {'better' if other['lead'] > 0 else 'worse'} than the {name} policy: {rates}.")
+    if logs_uniformly:
+        lines.append("The logging policy has the same click rate as a uniform choice.")
     if own["effective_clicks"] < _FEW_CLICKS and own["largest_share"] is not None:
         lines.append(f"One click carries {own['largest_share']:.0%} of its estimate. The intervals allow for that.")
     if measured.get("has_slots"):

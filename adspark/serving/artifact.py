@@ -61,7 +61,7 @@ class Artifact:
         manifest = _read_json(folder / MANIFEST)
         version = manifest.get("format_version")
         if version is None:
-            raise InputError(f"{folder} is not a model. Give the folder that a training job wrote.")
+            raise InputError(f"{folder} is not a model. Give a training job's folder, a night's model/, or a registry.")
         if version not in range(1, LATEST_FORMAT + 1):
             raise InputError(
                 f"{folder} has model format {version!r}, and this adspark reads up to {LATEST_FORMAT}. Upgrade adspark."

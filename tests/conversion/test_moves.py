@@ -9,6 +9,7 @@ from adspark.config import base
 from adspark.config.conversion import Config
 from adspark.conversion import moves
 from adspark.conversion.jobs import diff
+from adspark.errors import InputError
 from adspark.serving import load
 from tests.helpers import ROOT, copy_logs, read_json
 
@@ -61,6 +62,7 @@ def test_a_sample_keeps_small_campaigns_whole_and_shares_the_rest_evenly():
     assert (diff.quota(sizes, 2000) >= 1).all()
 
 
+@pytest.mark.slow
 def test_diff_gives_the_bidders_figures_for_models_with_other_features(spark, logs, model, tmp_path):
     def renamed(clicks):
         return clicks.assign(campaign_id=clicks.campaign_id.replace("c100", HOSTILE))
@@ -68,7 +70,7 @@ def test_diff_gives_the_bidders_figures_for_models_with_other_features(spark, lo
     config = base.load(Config, str(copy_logs(logs, tmp_path / "logs", renamed)))
     old = load(ROOT / "tests/serving/stored/registry")
     new = nudged(load(model), "conversion", {"visits": 4}, ("visits",), 3.0)
-    found = diff.run(spark, config, (new, old), times.parse("2025-02-15"), str(tmp_path / "out"))
+    found = diff.run(spark, config, (new, old), ("new", "old"), times.parse("2025-02-15"), str(tmp_path / "out"))
     clicks = pd.read_parquet(tmp_path / "logs/clicks")
     clicks = clicks[clicks.time.between("2025-02-12", "2025-02-15", inclusive="left")]
     expected = clicks.assign(after=new.predict_many(clicks), before=old.predict_many(clicks))
@@ -78,3 +80,8 @@ def test_diff_gives_the_bidders_figures_for_models_with_other_features(spark, lo
     assert found["features"][0]["cause"].startswith("visits = 4 to 5")
     assert read_json(tmp_path / "out/metrics.json") == found and HOSTILE in actual.index
     assert "<script>" not in (tmp_path / "out/report.html").read_text()
+    assert found["fields_not_logged"] == []
+
+    stranger = replace(old, features=replace(old.features, categorical=("shop",), numeric=(), crosses=()))
+    with pytest.raises(InputError, match="none of the features of old"):
+        diff.run(spark, config, (new, stranger), ("new", "old"), times.parse("2025-02-15"), str(tmp_path / "out"))

@@ -1,6 +1,7 @@
 """Public logs, unedited, through the example configs."""
 
 import re
+import subprocess
 import sys
 import tomllib
 
@@ -16,7 +17,6 @@ from adspark.conversion.logs import Logs
 from adspark.maths.dataset import LocalDataset
 from adspark.serving import load
 from benchmarks import real_logs
-from tests.deployment import run_docs
 from tests.helpers import ROOT, read_json
 
 
@@ -91,13 +91,14 @@ def test_init_drafts_olists_config_and_the_backtest_names_sound_dates(cli, examp
 
 
 @pytest.mark.slow
-def test_the_tutorial_gives_the_figures_that_it_quotes(cli, examples, monkeypatch):
-    monkeypatch.chdir(examples)
-    monkeypatch.setattr(sys, "argv", [])
-    run_docs.follow("docs/tutorial.md")
+def test_the_tutorial_gives_the_figures_that_it_quotes(examples):
+    subprocess.run(
+        [sys.executable, ROOT / "tests/deployment/run_docs.py", "docs/tutorial.md"], cwd=examples, check=True
+    )
     page, summary = (ROOT / "docs/tutorial.md").read_text(), read_json(examples / "attributed/summary.json")
     for status in ("attributed", "too_late", "unmatched", "after_as_of"):
         assert f"| {summary['conversions'][status]} | `{status}` |" in page
+    assert summary["incidents"][0]["message"] in page.replace("\n", " ")
     assert [(each["kind"], each["alarm"]) for each in summary["incidents"]] == [("late start", False)]
     clicks = pd.read_parquet(examples / "attributed/clicks").set_index("first_contact_date").known_days
     assert clicks["2017-10-02"].max() == 0 and clicks["2018-02-01"].min() > 30

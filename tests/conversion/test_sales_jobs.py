@@ -211,7 +211,8 @@ def test_evaluate_and_backtest_judge_revenue_as_pandas_does(cli, tmp_path):
     cli("evaluate", *judged, "--as-of", "2025-02-18", "--out", tmp_path / "early")
     assert read_json(tmp_path / "early/metrics.json")["clicks"] == both.advertiser_id.str.endswith("1").sum()
 
-    cli("backtest", *config, *period, "--days", 1, "--as-of", "2025-04-01", "--methods", "dfm", "--out", tmp_path / "b")
+    only_dfm = ["--methods", "dfm", "--no-features"]
+    cli("backtest", *config, *period, "--days", 1, "--as-of", "2025-04-01", *only_dfm, "--out", tmp_path / "b")
     methods = read_json(tmp_path / "b/metrics.json")["methods"]
     assert methods["dfm"]["revenue"]["actual"] == pytest.approx(revenue["actual"])
     assert methods["naive"]["revenue"]["predicted"] < 0.85 * methods["dfm"]["revenue"]["predicted"]

@@ -39,6 +39,5 @@ def run(command, file=None):
                 raise
 
 
-if __name__ == "__main__":
-    for page in PAGES:
-        follow(page)
+for page in sys.argv[1:] or PAGES:
+    follow(page)

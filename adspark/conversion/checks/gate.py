@@ -9,7 +9,7 @@ from adspark.config.checks import Gate
 
 SUMS = ("weight", "seen", "new", "current", "shift", "new_loss", "current_loss", "gain_squared")
 _LEAST_CONVERSIONS = 200  # the recent clicks reach back until they have these, which tell a shift of a fifth
-_SUPPORT = 2.0  # in log-likelihood: about seven to one
+SUPPORT = 2.0  # in log-likelihood: about seven to one
 _CLEARLY = 3.0  # standard deviations
 
 
@@ -43,7 +43,7 @@ def judge(by_age: pd.DataFrame, step_days: float, limits: Gate) -> Judgement:
     mean_shift, click_shift = recent["new"] / recent["current"] - 1, recent["shift"] / recent["current"]
     gain, whole_gain = (sums["current_loss"] - sums["new_loss"] for sums in (recent, whole))
     noise = _CLEARLY / np.sqrt(max(whole["seen"], 1))
-    is_supported, is_contradicted = max(gain, whole_gain) > _SUPPORT, max(gain, whole_gain) < -_SUPPORT
+    is_supported, is_contradicted = max(gain, whole_gain) > SUPPORT, max(gain, whole_gain) < -SUPPORT
 
     def is_refused(shift: float, limit: float) -> bool:
         return shift > limit + (noise / 2 if is_contradicted else noise) and not is_supported

@@ -43,6 +43,10 @@ class Verdict:
         return [each for each in self.doubts if each.kind != TOO_EARLY]
 
     @property
+    def including_older(self) -> "Verdict":
+        return Verdict(self.as_of, self.unit_name, (*self.incidents, *self.older))
+
+    @property
     def reported(self) -> list[Incident]:
         """Alarms first. The wait for today's upload is no news."""
         news = [

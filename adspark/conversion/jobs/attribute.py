@@ -37,8 +37,7 @@ def of_whole_logs(logs: Logs, as_of: int) -> Iterator[Outcomes]:
     """With the incidents of all the days that a model would learn from."""
     with ExitStack() as cleanup:
         found = history.longest(replace(logs, whole_rows=True), Needs.of(logs.config, as_of, 0), as_of, as_of, cleanup)
-        verdict = found.verdict
-        yield replace(found, verdict=replace(verdict, incidents=(*verdict.incidents, *verdict.older)))
+        yield replace(found, verdict=found.verdict.including_older)
 
 
 def _conversions(found: Outcomes) -> DataFrame:

@@ -143,7 +143,8 @@ class _Backtest:
             judged = self._judged(reduce(DataFrame.union, scored), final, trained)
         period = {"from": times.show(self._start), "to": times.show(self._end), "as_of": times.show(as_of)}
         settings = {"window_days": self._config.window_days, "settings": asdict(trained[self._methods[0]].settings)}
-        rest = {"conversions_read": final.statuses["conversions"], "features": features}
+        rest: dict[str, Any] = {"conversions_read": final.statuses["conversions"], "features": features}
+        rest["incidents"] = final.verdict.including_older.to_json()
         return period | {"days": self._days} | settings | rest | judged
 
     def _final_outcomes(self, logs: Logs, as_of: int, stack: ExitStack) -> Outcomes:

@@ -32,7 +32,7 @@ from adspark.engine.columns import (
 from adspark.engine.output import staged
 from adspark.engine.scoring import collected
 from adspark.errors import InputError
-from adspark.ingest import values
+from adspark.ingest import names, values
 from adspark.ingest.inventory import Events
 from adspark.ingest.partitions import Period
 from adspark.report import night as report
@@ -42,7 +42,9 @@ _MOST_CAMPAIGNS = 10_000  # the busiest
 _SIZE, _SHARE = f"{PREFIX}size", f"{PREFIX}share"
 
 
-def run(spark: SparkSession, config: Config, pair: moves.Pair, as_of: int, out: str) -> dict[str, Any]:
+def run(
+    spark: SparkSession, config: Config, pair: moves.Pair, paths: tuple[str, str], as_of: int, out: str
+) -> dict[str, Any]:
     with staged(spark, out, "diff", config.paths) as result, ExitStack() as cleanup:
         if any(model.needs_advertiser for model in pair) and not config.clicks.advertiser:
             raise InputError("These models bid by advertiser. Name its column in clicks.advertiser.")
@@ -54,6 +56,9 @@ def run(spark: SparkSession, config: Config, pair: moves.Pair, as_of: int, out: 
                 f"There are no valid clicks from {times.show(period.start)} to {times.show(as_of)} to compare the "
                 "models on. Check --as-of, or raise gate.recent_days."
             )
+        if 0 < len(measured["fields_not_logged"]) == len(pair[1].features.fields):
+            raise InputError(f"The clicks have none of the features of {paths[1]}. Give a model of these logs.")
+        measured |= {"model": paths[0], "against": paths[1]}
         result.json("metrics.json", measured)
         result.text("report.html", report.diff(measured))
     return measured
@@ -74,6 +79,7 @@ def measure(logs: Logs, events: Events, pair: moves.Pair, as_of: int) -> dict[st
     for level, column in [("advertisers", config.clicks.advertiser), ("campaigns", config.clicks.campaign)]:
         found[level] = found[level] if column else []
     models = {role: times.show(model.as_of) for role, model in zip(("model_as_of", "against_as_of"), pair, strict=True)}
+    found["fields_not_logged"] = [name for name in pair[1].features.fields if not names.has(events.columns, name)]
     return {"from": times.show(period.start), "to": times.show(as_of), **models, **found}
 
 

@@ -57,6 +57,7 @@ def of_outcomes(found: Outcomes, model: ConversionModel, start: int, end: int, a
         orders.summed(clicks, orders.attributed(found)) if has_sales else clicks, {"": model}
     )
     slices = {"campaign": F.col(CAMPAIGN)} if found.config.clicks.campaign else {}
+    slices |= {"advertiser": F.col(ADVERTISER)} if found.config.clicks.advertiser else {}
     with on_disk(scored) if has_sales else nullcontext(scored) as scored:
         measured = metrics.measure(scored, ["p_conversion"], slices)["p_conversion"]
         of_sales = sales_metrics.measure(scored, {"": ""}, model.sales.outputs)[""] if model.sales and has_sales else {}
@@ -73,6 +74,7 @@ def of_outcomes(found: Outcomes, model: ConversionModel, start: int, end: int, a
         "clicks_not_known": left_out,
         "incidents": found.verdict.to_json(),
         "reliability": metrics.reliability(measured["reliability"]),
+        "advertisers": measured.get("advertiser", {}),
         "campaigns": measured.get("campaign", {}),
     }
 

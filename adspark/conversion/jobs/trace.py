@@ -29,6 +29,7 @@ from adspark.errors import InputError
 from adspark.serving.advertisers import name_of
 
 MOST_EVENTS = 1000  # the latest: a bot may have millions
+_UNITS = {"day": times.DAY, "hour": times.HOUR, "minute": 60 * times.SECOND, "second": times.SECOND}
 _LEFT_OUT = {
     "duplicate": "left out: an earlier row has the same id",
     "anonymous": "left out: so many clicks have this user that it is nobody in particular",
@@ -79,7 +80,7 @@ def _event(row: Row, as_of: int, is_in_an_incident: bool) -> Event:
 
 def _of_click(row: Row, as_of: int, is_in_an_incident: bool) -> str:
     if row[DELAY] is not None:
-        fate = f"converted after {_days(row[DELAY])}"
+        fate = f"converted after {_duration(row[DELAY])}"
     else:
         fate = "may still convert" if as_of - row[TIME] <= row[WINDOW] else "did not convert"
     return fate + "; not learned from, since its advertiser's conversions were not known then" * is_in_an_incident
@@ -87,14 +88,15 @@ def _of_click(row: Row, as_of: int, is_in_an_incident: bool) -> str:
 
 def _of_conversion(row: Row) -> str:
     click = f"click {row[LAST_CLICK_ID]}" if row[LAST_CLICK_ID] else "the click"
-    click = f"{click}, {_days(row[TIME] - row[LAST_CLICK_TIME])} before"
+    click = f"{click}, {_duration(row[TIME] - row[LAST_CLICK_TIME])} before"
     return {
         "attributed": f"attributed to {click}",
         "repeat": f"a repeat: {click}, had converted already",
-        "too_late": f"too late for {click}: the window is {_days(row[WINDOW])}",
+        "too_late": f"too late for {click}: the window is {_duration(row[WINDOW])}",
     }[row[STATUS]]
 
 
-def _days(span: int) -> str:
-    days = f"{span / times.DAY:.3g}"
-    return f"{days} day{'s' * (days != '1')}"
+def _duration(span: int) -> str:
+    unit, length = next((unit, length) for unit, length in _UNITS.items() if span >= length or unit == "second")
+    count = f"{span / length:.3g}"
+    return f"{count} {unit}{'s' * (count != '1')}"
