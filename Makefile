@@ -23,7 +23,7 @@ lint: install
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile
 
-# Also Airflow with spark-submit, Spark 3.5, viewfs, and killed jobs.
+# Also Airflow with spark-submit, Spark 3.5, and killed jobs.
 test-all: test .venv/open-bandit/installed .venv/airflow/installed .venv/spark35/installed
 	$(BIN)/pytest -n 2 --dist loadgroup -m slow
 
@@ -38,7 +38,7 @@ test-cluster: .venv/s3a/installed .venv/airflow/installed dist
 	$(S3A) $(BIN)/pytest -n 2 -m s3 tests/cluster
 	$(ISOLATED) $(BIN)/pytest -m hosts tests/cluster
 
-# Before a release: the wheel and the committed source, each installed afresh.
+# Before a release: the wheel and the committed source, each installed afresh, and the flows that are too long for CI.
 test-release: dist/adspark.zip
 	$(BIN)/pytest -n 2 -m release
 

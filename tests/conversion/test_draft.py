@@ -59,6 +59,7 @@ def drafted(cli, folder, *flags, status=0, **logs):
     return result.err if status else (base.build(Config, tomllib.loads(result.out)), result.out)
 
 
+@pytest.mark.slow
 def test_ids_are_chosen_by_their_values(cli, tmp_path):
     def dressed(frame, names, has_login):
         number = frame.user.str[1:].astype(int)

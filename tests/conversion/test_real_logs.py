@@ -31,11 +31,12 @@ def examples(real_data, tmp_path):
 @pytest.mark.parametrize(
     ("name", "cut_off", "end", "as_of", "attributed"),
     [
-        ("olist", "2018-04-01", "2018-05-01", "2018-06-01", 275),
-        ("talkingdata", "2017-11-08", "2017-11-08T15:00", "2017-11-09T16:00", 80),
+        pytest.param("olist", "2018-04-01", "2018-05-01", "2018-06-01", 275, marks=pytest.mark.slow),
+        pytest.param(
+            "talkingdata", "2017-11-08", "2017-11-08T15:00", "2017-11-09T16:00", 80, marks=pytest.mark.release
+        ),
     ],
 )
-@pytest.mark.slow
 def test_the_main_job(cli, examples, name, cut_off, end, as_of, attributed):
     config, period = ["--config", examples / f"{name}.toml"], ["--from", cut_off, "--to", end]
     cli("attribute", *config, "--as-of", cut_off, "--out", examples / "a")
@@ -90,7 +91,7 @@ def test_init_drafts_olists_config_and_the_backtest_names_sound_dates(cli, examp
     assert set(drafted.features.definition.fields) == {"origin", "landing_page_id"}
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_tutorial_gives_the_figures_that_it_quotes(examples):
     subprocess.run(
         [sys.executable, ROOT / "tests/deployment/run_docs.py", "docs/tutorial.md"], cwd=examples, check=True

@@ -33,8 +33,7 @@ def test_a_job_killed_while_it_writes_leaves_the_earlier_result(cli, tmp_path):
     assert len(pd.read_parquet(out / "clicks")) == 600 and not list(out.glob("_staging-*"))
 
 
-@pytest.mark.slow
-@pytest.mark.xdist_group("first")
+@pytest.mark.release
 def test_the_whole_flow_runs_on_viewfs(cli, spark, tmp_path):
     hadoop = spark.sparkContext._jsc.hadoopConfiguration()
     hadoop.set("fs.viewfs.mounttable.adspark.link./data", tmp_path.as_uri())

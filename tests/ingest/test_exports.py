@@ -21,6 +21,7 @@ def listed(spark, path):
     return sorted(file.uri.removeprefix("file:") for file in listing.find(spark, str(path)).files)
 
 
+@pytest.mark.slow
 def test_a_delta_table_is_read_through_its_log(spark, tmp_path):
     table = tmp_path / "a table"
     write_deltalake(table, CLICKS[:100], partition_by=["ad"])
@@ -129,6 +130,7 @@ def test_a_title_may_declare_the_zone(title, zone):
     assert (found.names, header.declared_zone(found.title)) == (("at", "user", "ad"), zone)
 
 
+@pytest.mark.slow
 def test_each_file_is_read_in_its_own_declared_zone(spark, tmp_path):
     local = ORDERS.assign(at=ORDERS["at"] - pd.Timedelta(hours=5))
     files = {
@@ -197,6 +199,7 @@ def test_where_is_counted_and_may_not_leave_rows_undecided(cli, tmp_path):
     assert (summary["filtered"], summary["conversions"]["attributed"]) == ({"clicks": 0, "conversions": 10}, 30)
 
 
+@pytest.mark.slow
 def test_jobs_that_read_different_spans_agree_on_a_duplicate_whose_first_copy_is_old(spark, tmp_path):
     clicks = pd.DataFrame({"at": ["2024-11-20", "2025-02-10", "2025-02-10"], "user": ["a", "a", "b"]})
     orders = [("2024-11-21", "a", 1), ("2025-02-11", "a", 1), ("2024-01-01", "b", 2), ("2025-02-11", "b", 2)]

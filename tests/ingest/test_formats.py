@@ -111,6 +111,7 @@ def test_quotes_and_ragged_rows(spark, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_large_clean_file_is_split_between_tasks(spark, tmp_path):
     assert read(spark, tmp_path, {"a.csv": CLEAN + '9,2025-03-02,"b"\n' * 600_000}).rdd.getNumPartitions() > 1
 
