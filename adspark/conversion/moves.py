@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from adspark.maths.linear import sigmoid
+from adspark.maths.median import weighted_median
 from adspark.serving.conversion import ConversionModel
 from adspark.serving.features import Token
 from adspark.serving.sales import VALUE
@@ -83,7 +84,7 @@ def _causes(sample: Sample, pair: Pair, new: np.ndarray, old: np.ndarray, bid: s
         moved = np.zeros(len(weight))
         for head, slope in slopes.items():
             after, before = (_weights(model, own, head, token) for model, own in zip(pair, sample.buckets, strict=True))
-            apart = after - before - _median(after - before, weight)
+            apart = after - before - weighted_median(after - before, weight)
             moved += slope * apart
             if head == "conversion":
                 common -= apart
@@ -92,11 +93,6 @@ def _causes(sample: Sample, pair: Pair, new: np.ndarray, old: np.ndarray, bid: s
     of_all, same = slopes["conversion"] * common, np.zeros(len(weight), int)
     yield _Cause(of_all, same, np.array([ALL_CLICKS]))
     yield _Cause(new - old - explained - of_all, same, np.array([REST]))
-
-
-def _median(values: np.ndarray, weight: np.ndarray) -> float:
-    order = np.argsort(values)
-    return float(values[order[np.searchsorted(np.cumsum(weight[order]), weight.sum() / 2)]])
 
 
 def _slope(rise: np.ndarray, run: np.ndarray, tangent: np.ndarray) -> np.ndarray:

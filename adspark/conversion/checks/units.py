@@ -12,6 +12,7 @@ from adspark import times
 from adspark.config.conversion import Config
 from adspark.conversion.checks.counts import Grid
 from adspark.conversion.checks.incidents import ALARM_LASTS, Incident
+from adspark.maths.median import weighted_median
 from adspark.serving.advertisers import Advertisers
 
 ZERO = -10_000  # the size of a value of zero
@@ -66,8 +67,8 @@ def _incident(advertiser: str | None, stretch: _Stretch, grid: Grid) -> Incident
 
 
 def _median_size(own: pd.DataFrame) -> int | None:
-    sizes = own[own["size"] > ZERO].groupby("size")["count"].sum()
-    return int(sizes.index[np.searchsorted(sizes.cumsum(), sizes.sum() / 2)]) if len(sizes) else None
+    valued = own[own["size"] > ZERO]
+    return int(weighted_median(valued["size"].to_numpy(), valued["count"].to_numpy())) if len(valued) else None
 
 
 def _far_stretches(own: pd.DataFrame, steps: int, chance: float) -> list[_Stretch]:

@@ -97,6 +97,6 @@ def _of_conversion(row: Row) -> str:
 
 
 def _duration(span: int) -> str:
-    unit, length = next((unit, length) for unit, length in _UNITS.items() if span >= length or unit == "second")
-    count = f"{span / length:.3g}"
+    unit = next((unit for unit, length in _UNITS.items() if span >= length), "second")
+    count = f"{span / _UNITS[unit]:.3g}"
     return f"{count} {unit}{'s' * (count != '1')}"
