@@ -40,6 +40,7 @@ def test_a_dead_tag_raises_an_alarm_and_stops_nobodys_night(cli, spark, tmp_path
     summary = read_json(tmp_path / "out/summary.json")
     assert summary["published"] and [each["advertiser"] for each in summary["incidents"]] == [f"a{advertiser}"]
     page = in_browser(tmp_path / "out/report.html")
+    assert "There is an alarm" in page
     assert page.index("Someone must act") < page.index(named) < page.index("tag is dead") and "drawn: 2" in page
 
     clicks = pd.read_parquet(tmp_path / "logs/clicks").merge(pd.read_parquet(tmp_path / "logs/truth"), on="click_id")
@@ -53,7 +54,8 @@ def test_a_dead_tag_raises_an_alarm_and_stops_nobodys_night(cli, spark, tmp_path
 
 @pytest.mark.slow
 def test_the_demo(cli, tmp_path):
-    assert "night/report.html" in cli("demo", "--clicks-per-day", 1000, "--out", tmp_path / "demo").out
+    printed = cli("demo", "--clicks-per-day", 1000, "--out", tmp_path / "demo").out
+    assert "simulated" in printed and "night/report.html" in printed
     folder = tmp_path / "demo"
     naive, dfm = (read_json(folder / f"{name}/metrics.json") for name in ("evaluation-naive", "evaluation"))
     assert naive["calibration"] < 0.9 < dfm["calibration"] < 1.1
