@@ -72,7 +72,7 @@ def _curvature_sums(
     blocks: Iterable[Block], layout: Layout, cells: np.ndarray, sample: _Sample
 ) -> tuple[np.ndarray, ...]:
     parts = layout.split(cells)
-    rare, squares, gram = np.zeros_like(parts.rare), np.zeros(2), np.zeros((sample.positions + 1,) * 2)
+    rare, squares, half = np.zeros_like(parts.rare), np.zeros(2), np.zeros((sample.positions + 1,) * 2)
     sums = Scatter(layout.common, rare)
     for block, margins in with_margins(blocks, layout, parts):
         rows, values = _Rows(block, layout.loss, margins, parts.shape), np.zeros_like(margins)
@@ -85,8 +85,8 @@ def _curvature_sums(
             values[converted, margin] = _of_delay(rows, converted, margin)
         sums.add(block, values)
         sampled = sample.position_of_cell[block["common"][:: sample.every]]
-        sparse.add_gram(sampled, values[:: sample.every, 0].copy(), gram)
-    return sums.common, rare, sums.total, squares, gram.astype(np.float32)
+        sparse.add_half_gram(sampled, values[:: sample.every, 0].copy(), half)
+    return sums.common, rare, sums.total, squares, (half + half.T).astype(np.float32)
 
 
 def _of_rate(rows: _Rows) -> tuple[np.ndarray, np.ndarray]:

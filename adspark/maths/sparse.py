@@ -76,9 +76,10 @@ def scatter(common: A, rare: A, rare_row: A, d_margins: A, d_common: A, d_rare: 
 
 
 @compiled()
-def add_gram(common: A, weight: A, gram: A) -> None:
-    """gram += Xᵀ · diag(weight) · X for the first buckets, with a column of ones last."""
-    size = len(gram) - 1
+def add_half_gram(common: A, weight: A, half: A) -> None:
+    """Adds to `half`, whose sum with its transpose is Xᵀ · diag(weight) · X for the first buckets and, last, a column
+    of ones."""
+    size = len(half) - 1
     present = np.empty(common.shape[1] + 1, np.uintp)
     for row in range(len(common)):
         present[0], count = size, 1
@@ -87,8 +88,9 @@ def add_gram(common: A, weight: A, gram: A) -> None:
                 present[count] = position
                 count += 1
         for a in range(count):
-            for b in range(count):
-                gram[present[a], present[b]] += weight[row]
+            half[present[a], present[a]] += weight[row] / 2
+            for b in range(a):
+                half[present[b], present[a]] += weight[row]
 
 
 @compiled()

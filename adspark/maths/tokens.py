@@ -33,7 +33,7 @@ def _round(state: U, word: U) -> U:
 def _word(data: A, at: int, size: int) -> U:
     word = U(0)
     for k in range(size):
-        word |= U(data[at + k]) << U(8 * k)
+        word |= U(data[U(at + k)]) << U(8 * k)
     return word
 
 
@@ -60,7 +60,7 @@ def _xxh64(data: A, at: int, end: int, seed: U) -> U:
         state = _rotate(state ^ _word(data, at, 4) * _P1, 23) * _P2 + _P3
         at += 4
     for k in range(at, end):
-        state = _rotate(state ^ U(data[k]) * _P5, 11) * _P1
+        state = _rotate(state ^ U(data[U(k)]) * _P5, 11) * _P1
     state = (state ^ state >> U(33)) * _P2
     state = (state ^ state >> U(29)) * _P3
     return state ^ state >> U(32)
@@ -91,14 +91,27 @@ def _is_numeric(data: A, at: int, colon: int, end: int) -> bool:
 
 
 @_helper
+def _token_at(data: A, at: int, stop: int) -> tuple[int, int, int]:
+    """Its end, its first colon or else its end, and how many of its bytes are not digits."""
+    end, colon, non_digits = at, stop, 0
+    while end < stop and data[U(end)] > _SPACE:  # an unsigned index is not tested for being negative
+        byte = data[U(end)]
+        non_digits += (byte < _ZERO) | (byte > _NINE)
+        if byte == _COLON:
+            colon = min(colon, end)
+        end += 1
+    return end, min(colon, end), non_digits
+
+
+@_helper
 def _sort_distinct(values: A, first: int, stop: int) -> int:
     """In place; returns the new end. Shell sort, which for a few dozen values is plain insertion."""
     gap = (stop - first) // 32 + 1
     while gap:
         for k in range(first + gap, stop):
             value, j = values[k], k
-            while j >= first + gap and values[j - gap] > value:
-                values[j] = values[j - gap]
+            while j >= first + gap and values[U(j - gap)] > value:
+                values[U(j)] = values[U(j - gap)]
                 j -= gap
             values[j] = value
         gap = (gap + 1) // 3
@@ -124,14 +137,11 @@ def hash_rows(
     for row in range(rows):
         at, stop, count = np.int64(bounds[row]), np.int64(bounds[row + 1]), 0
         while at < stop:
-            end, colon = at, stop
-            while end < stop and data[end] > _SPACE:
-                if data[end] == _COLON:
-                    colon = min(colon, end)
-                end += 1
+            end, colon, non_digits = _token_at(data, at, stop)
             if end > at:
-                colon, count = min(colon, end), count + 1
-                if numeric and not _is_numeric(data, at, colon, end):
+                count += 1
+                is_two_integers = non_digits == 1 and at < colon < end - 1
+                if numeric and not (is_two_integers or _is_numeric(data, at, colon, end)):
                     states[row] = MALFORMED
                 if wanted[row] and count <= limit:
                     digest, keep = _xxh64(data, at, colon, seed), True

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -45,6 +47,12 @@ def test_the_compiled_tokeniser_equals_the_xxhash_package(texts, binary):
     encoding = Encoding(Features(), "features", binary, ("0", "1"))
     buckets, offsets, _ = hash_rows(texts, encoding)
     assert [part.tolist() for part in np.split(buckets, offsets[1:-1])] == [sorted(encoding.describe(t)) for t in texts]
+
+
+@given(st.text("019:.-e/", min_size=1, max_size=6))
+def test_a_token_is_numeric_if_a_regular_expression_says_so(token):
+    state = hash_rows([token], Encoding(Features(), "features", True, ()), numeric=True)[2][0]
+    assert (state == tokens.SOUND) == bool(re.fullmatch(r"\d+:-?(\d+\.?\d*|\.\d+)(e-?\d+)?", token))
 
 
 def test_malformed_and_excessive_tokens_are_flagged():

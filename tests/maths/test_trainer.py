@@ -108,3 +108,12 @@ def test_figure_3_two_explanations_fit_almost_equally():
         np.array([0.1, 0.99, 0.99]), np.array([0.9, 0.025, 0.9])
     )
     assert abs(few_and_fast - many_and_slow) < 0.5 < neither - many_and_slow
+
+
+def test_the_half_gram_and_its_transpose_sum_to_the_gram_matrix():
+    random, size = np.random.default_rng(0), 6
+    positions, weight = random.integers(0, 9, (50, 5)).astype(np.uint16), random.random(50).astype(np.float32)
+    half = np.zeros((size + 1, size + 1))
+    sparse.add_half_gram(positions, weight, half)
+    counts = np.column_stack([*((positions == k).sum(axis=1) for k in range(size)), np.ones(50)])
+    np.testing.assert_allclose(half + half.T, counts.T @ (weight[:, None] * counts), rtol=1e-6)

@@ -47,20 +47,18 @@ def recognises(file: Location, encoding: str) -> bool:
 
 def read(found: list[Location], non_click_weight: float, encoding: str) -> DataFrame:
     """`|p` is the inverse of the propensity, and on a non-click it is already multiplied by the sampling weight."""
-    line, head = F.col("line"), F.col("head")
+    line, head, displayed = F.col("line"), F.col("head"), F.col(DISPLAYED)
+    # Each step is a column, because Spark repeats the work of an expression in every branch that uses it.
     frame = _lines(found, encoding).withColumn("head", F.substring_index(line, "|f", 1))
-    # As bytes, because cutting text at a position walks it a character at a time.
-    frame = frame.withColumn(TOKENS, F.substr(line.cast("binary"), F.octet_length(head) + 3).cast("string"))
-    displayed = head.contains("|")
-    label, inverse = (F.when(displayed, values.to_double(F.regexp_extract(head, _LABELLED, k))) for k in (1, 2))
+    frame = frame.withColumns({SET: F.rtrim(F.substring_index(head, "|", 1)), DISPLAYED: head.contains("|")})
+    numbers = {"label": 1, INVERSE_PROPENSITY: 2}
     frame = frame.withColumns(
-        {
-            SET: _trimmed(F.rtrim(F.substring_index(head, "|", 1))),
-            DISPLAYED: displayed,
-            "label": label,
-            INVERSE_PROPENSITY: inverse,
-        }
+        {name: F.when(displayed, F.regexp_extract(head, _LABELLED, group)) for name, group in numbers.items()}
     )
+    frame = frame.withColumns({name: F.when(displayed, values.to_double(F.col(name))) for name in numbers})
+    # As bytes, because cutting text at a position walks it a character at a time.
+    tokens = F.substr(line.cast("binary"), F.octet_length(head) + 3).cast("string")
+    frame = frame.withColumns({SET: _trimmed(F.col(SET)), TOKENS: tokens})
     clicked = F.col("label") == _CLICK
     frame = frame.withColumns({CLICKED: clicked, WEIGHT: F.when(clicked, 1.0).when(displayed, non_click_weight)})
     has_features = F.octet_length(head) < F.octet_length(line)
