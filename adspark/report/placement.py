@@ -12,6 +12,7 @@ from adspark.report.page import image, new_plot, render
 
 ESTIMATORS = {"ips": "IPS", "snips": "SNIPS", "clipped_ips": "Clipped IPS", "doubly_robust": "Doubly robust"}
 _FEW_CLICKS = 30
+_SAME = 1e-4  # of a click rate: rounding in the logged propensities makes smaller differences
 _HEADROOM = 4  # times the highest estimate: an interval that goes further runs off the plot, and is in the table
 
 
@@ -49,7 +50,7 @@ def verdict(measured: dict[str, Any]) -> list[str]:
             "not explore, or the propensities are too large.",
             *lines,
         ]
-    logs_uniformly = math.isclose(policies["logging"]["ips"], policies["uniform"]["ips"], rel_tol=1e-4)
+    logs_uniformly = math.isclose(policies["logging"]["ips"], policies["uniform"]["ips"], rel_tol=_SAME)
     for name in ["logging"] if logs_uniformly else ["logging", "uniform"]:
         other = policies[name]
         lead, low, high = (100 * other[f"lead{end}"] for end in ("", "_low", "_high"))
@@ -57,7 +58,11 @@ def verdict(measured: dict[str, Any]) -> list[str]:
             f"a click rate of {own['ips']:.3%} against {other['ips']:.3%} by IPS "
             f"({lead:+.3f} points, from {low:+.3f} to {high:+.3f})"
         )
-        if not other["lead_is_clear"]:
+        if max(abs(other["lead_low"]), abs(other["lead_high"])) < _SAME * own["ips"]:
+            lines.append(
+                f"The policy chooses as the {name} policy does, so both have a click rate of {own['ips']:.3%}."
+            )
+        elif not other["lead_is_clear"]:
             lines.append(f"This log is too small to tell which is better, the policy or the {name} policy: {rates}.")
         else:
             lines.append(f"The policy is {'better' if other['lead'] > 0 else 'worse'} than the {name} policy: {rates}.")

@@ -164,7 +164,7 @@ def test_a_model_that_scores_all_alike_is_the_uniform_policy(cli, world, tmp_pat
     )
     measured = read_json(tmp_path / "e/metrics.json")
     assert measured["ips"] == pytest.approx(measured["policies"]["uniform"]["ips"])
-    assert any("which is better, the policy or the uniform policy" in line for line in measured["verdict"])
+    assert any("chooses as the uniform policy does" in line for line in measured["verdict"])
 
 
 def test_sets_that_have_lost_their_other_candidates_are_refused(cli, world, tmp_path):
