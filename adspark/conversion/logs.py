@@ -120,8 +120,13 @@ class Logs:
             except names.MissingColumnError as error:
                 self._require_no_leak(error.column, sides.get("conversions"))
                 raise
+        for name, events in sides.items():
+            counts = events.files.values()
+            if name != "refunds":
+                where.require_kept(name, sum(file.rows for file in counts), sum(file.left_out for file in counts))
         typed = {side: self._with_sales(side, self._within(side, events, period)) for side, events in sides.items()}
-        hashed, features = self.hashed(typed["clicks"])
+        clicks = typed["clicks"]
+        hashed, features = self.hashed(clicks._replace(frame=columns.compile_apart(clicks.frame)))
         frame = self._narrowed(self.described(hashed), "clicks")
         refunds = self._narrowed(typed["refunds"].frame, "refunds") if "refunds" in typed else None
         if "conversions" not in typed:
@@ -172,14 +177,10 @@ class Logs:
 
     def _events(self, side: str, period: Period, cleanup: ExitStack, numbers: Sequence[str] = ()) -> Events:
         found = self.reader(side, numbers).events(Period(self._first_needed(side, period), period.end), cleanup)
-        passed, undecided, left_out = (
-            sum(getattr(file, kind) for file in found.files.values()) for kind in ("rows", "undecided", "left_out")
+        passed, undecided = (
+            sum(getattr(file, kind) for file in found.files.values()) for kind in ("rows", "undecided")
         )
         where.require_decided(side, passed, undecided, self.config.checks.max_invalid_share)
-        if side == "conversions" and left_out and not passed:
-            raise InputError(
-                f"conversions.where leaves out all {left_out:,} rows. Check the spelling and letter case of its values."
-            )
         return found
 
     def _within(self, side: str, events: Events, period: Period) -> Events:

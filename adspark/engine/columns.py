@@ -100,6 +100,13 @@ def is_undated_or_from(start: int) -> Column:
     return F.coalesce(F.col(TIME) >= start, F.lit(True))
 
 
+def compile_apart(frame: DataFrame) -> DataFrame:
+    """Spark compiles a run of steps into one method. If that is too long, it runs them all one by one, and each copies
+    every row. This ends the run, so that a long step after it can't slow those before. The partitions stay as they are.
+    """
+    return frame.coalesce(2**31 - 1)
+
+
 def filter_here(frame: DataFrame, condition: Column) -> DataFrame:
     """A filter that Spark won't push down. It would copy the parsing of each column into the filter, several times."""
     return frame.where(F.when(F.spark_partition_id() >= 0, condition))

@@ -42,6 +42,8 @@ _PINNED = {
 _LESS_INLINING = "-XX:MaxInlineLevel=5 -XX:FreqInlineSize=100 -XX:InlineSmallCode=1000"
 # On a small log it never earns back its time, so only the quick compiler is used. The two are level at about 12 MB.
 _QUICK_COMPILER, _SMALL_BYTES = "-XX:TieredStopAtLevel=1", 4 * 2**20
+# Arrow checks every value's address on its way to Python and back, though Spark sizes the buffers and asks for nulls.
+_UNCHECKED_ARROW = "-Darrow.enable_unsafe_memory_access=true -Darrow.enable_null_check_for_get=false"
 _NO_RDDS = "adspark needs RDDs, which Spark Connect lacks: run it with spark-submit or on a classic Spark session."
 
 
@@ -146,7 +148,9 @@ def _local_settings(java_banner: str, is_small: bool) -> dict[str, str]:
         f"-Dlog4j2.configurationFile={logging} -XX:+UseParallelGC -Xlog:disable",
         "-XX:+UseTransparentHugePages" if sys.platform == "linux" else "",
         "-XX:InitialRAMPercentage=4",  # a heap that starts small is collected and grown many times
+        "-XX:MetaspaceSize=256m",  # or loading Spark's classes sets off a full collection
         _QUICK_COMPILER if is_small else _LESS_INLINING,
+        _UNCHECKED_ARROW,
         class_archive.option(java_banner),
     ]
     return {

@@ -92,3 +92,10 @@ def require_decided(section: str, passed: int, undecided: int, max_share: float)
             "an empty cell, or of a word with a number, is neither true nor false. Say what becomes of them: add "
             "`or COLUMN is null` to keep the empty ones, or `and COLUMN is not null` to leave them out."
         )
+
+
+def require_kept(section: str, passed: int, left_out: int) -> None:
+    if left_out and not passed:
+        raise InputError(
+            f"{section}.where leaves out all {left_out:,} rows. Check the spelling and letter case of its values."
+        )

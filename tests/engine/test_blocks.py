@@ -9,6 +9,7 @@ import pytest
 
 from adspark.engine import memory
 from adspark.engine.blocks import SparkDataset, cache_blocks
+from adspark.engine.columns import compile_apart
 from adspark.engine.scoring import to_block
 from adspark.errors import InputError
 from adspark.maths import trainer
@@ -91,3 +92,8 @@ def test_a_containers_limit_counts(tmp_path, files):
 def test_a_fit_too_large_for_the_driver_names_the_setting(spark):
     with pytest.raises(InputError, match=r"spark\.driver\.maxResultSize"):
         SparkDataset(spark.sparkContext.emptyRDD(), []).require_room(2**31, copies=1)
+
+
+def test_compiling_apart_keeps_the_partitions(spark):
+    frame = spark.range(0, 50, 1, 7)
+    assert compile_apart(frame).rdd.glom().collect() == frame.rdd.glom().collect()

@@ -192,6 +192,9 @@ def test_where_is_counted_and_may_not_leave_rows_undecided(cli, tmp_path):
     assert "can't decide 10 rows" in cli(*command, tmp_path / "a.toml", "--out", tmp_path / "out", status=2).err
     write_files(tmp_path, {"c.toml": text + "where = \"status = 'Paid' and status is not null\""})
     assert "leaves out all 40 rows" in cli(*command, tmp_path / "c.toml", "--out", tmp_path / "out", status=2).err
+    write_files(tmp_path, {"d.toml": text.replace("[conversions]", "where = \"user = 'nobody'\"\n[conversions]")})
+    refusal = cli(*command, tmp_path / "d.toml", "--out", tmp_path / "out", status=2).err
+    assert "clicks.where leaves out all 200 rows" in refusal
     assert "inside the log" in cli(*command, tmp_path / "b.toml", "--out", tmp_path / "clicks/out", status=2).err
     assert not (tmp_path / "clicks/out").exists()
     cli(*command, tmp_path / "b.toml", "--out", tmp_path / "out")
