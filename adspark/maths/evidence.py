@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import softmax
 
 from adspark.maths import drift
-from adspark.maths.design import Design, Point
+from adspark.maths.design import Design
 from adspark.maths.priors import Priors
 
 _DOUBT = 2.0  # the standard deviation of a variance's logarithm around its default
@@ -25,6 +25,9 @@ _LARGEST_FALL = 3.0
 _WORTH_A_CHANGE, _LARGE_CHANGE = 1.0, 1.0
 _PRECISION_BINS = 4  # to a unit of its logarithm
 _TINY = 1e-9
+_LEAST_OF_A_DAY = (
+    0.01  # of a usual day's clicks. So few may be one bot's, or those of the log's first second.
+)
 # One bucket may move much more than its field does: a price is cut, or a page breaks. These are the further standard
 # deviations of a day's step that it may have, and the chance of each.
 _JUMPS, _CHANCES_OF_JUMPS = np.array([0.0, 0.05, 0.15, 0.45]), np.array([0.99, 0.005, 0.003, 0.002])
@@ -52,10 +55,7 @@ class Update:
         self.design, self.priors, self.default, self.gain = design, priors, default, 0.0
         self._optimum, noise = design.split(optimum), np.float32(priors.noise)
         penalty = priors.penalty(design)
-        self._scores, self._penalties = (
-            design.split(optimum * (curvature + penalty) / noise),
-            design.split(penalty / noise),
-        )
+        self._scores = design.split(optimum * (curvature + penalty) / noise)
         self._precisions = design.split(curvature / noise)
 
     def learn_means(self, is_learned: np.ndarray) -> None:
@@ -68,11 +68,12 @@ class Update:
             of_means[:, k] = self._by_field(fields, measured, of_means[:, k], self.default.of_means[:, k])
         self.priors = replace(self.priors, of_means=of_means)
 
-    def learn_drift(self, of_shocks: np.ndarray) -> None:
-        """`of_shocks` has the data's curvature in each shock, by margin."""
+    def learn_drift(self, of_shocks: np.ndarray, pulls: np.ndarray) -> None:
+        """`of_shocks` has the data's curvature in each shock, and `pulls` minus its gradient, by margin."""
         self._learn_steps(Measured(self._scores.walks.astype(float), self._precisions.walks.astype(float)))
         for margin, curvature in enumerate(of_shocks.T):
-            self._learn_shared(margin, self._optimum, np.maximum(curvature / self.priors.noise, _TINY))
+            precisions = np.maximum(curvature / self.priors.noise, _TINY)
+            self._learn_shared(margin, precisions, pulls[:, margin] / self.priors.noise)
 
     def _learn_steps(self, walks: Measured) -> None:
         """Most buckets keep their field's drift. One that has clearly jumped is allowed to."""
@@ -119,17 +120,19 @@ class Update:
         self.gain += float(np.abs(gains[moves]).sum())
         return np.where(moves, default * np.exp(after), current)
 
-    def _learn_shared(self, margin: int, optimum: Point, precisions: np.ndarray) -> None:
-        """The shocks and the drift that all rows share compete to explain each day, so they are learned together."""
-        design = self.design
+    def _learn_shared(self, margin: int, precisions: np.ndarray, pulls: np.ndarray) -> None:
+        """The shocks and the drift that all rows share compete to explain each day, so they are learned together.
+
+        A day's level is one Newton step from the fit's, by the data's own pull. The prior's would balance that only at
+        the optimum, and in a day of few clicks a rough fit's error would pass for a huge shock.
+        """
+        design, optimum = self.design, self._optimum
         current, default = (_shared_variances(each, design, margin) for each in (self.priors, self.default))
         modes = design.walk.modes[drift.epoch_of(drift.first_day_of(design.shock_numbers), design.walk.starts)]
         shocks, walk = optimum.means.common[design.shocks, margin], [optimum.walks[0], *optimum.delay_walks][margin]
-        penalties = self._penalties.means.common[design.shocks, margin]
-        pull = np.linalg.solve(design.shock_basis.T, shocks * penalties)  # of the data, which the prior's balances
-        levels = design.shock_basis @ shocks + modes @ walk + pull / precisions
-        usual = slice(design.has_last_day, None)  # the last day has a prior of its own
-        deviance = _deviance_of_days(levels[usual], precisions[usual], design.shock_basis[usual, usual], modes[usual])
+        levels = design.shock_basis @ shocks + modes @ walk + np.linalg.solve(design.shock_basis.T, pulls) / precisions
+        usual = _usual_days(design)
+        deviance = _deviance_of_days(levels[usual], precisions[usual], design.shock_basis[usual], modes[usual])
 
         def log_posterior(of_shocks: np.ndarray, of_steps: np.ndarray) -> np.ndarray:
             doubts = (of_shocks[:, None] / _DOUBT) ** 2 + (of_steps / _SHARED_DOUBT) ** 2
@@ -147,6 +150,13 @@ class Update:
         of_means[design.shock_field, margin], steps[margin] = default * np.exp(after)
         of_steps[design.constant_field] = steps[0]
         self.priors = replace(self.priors, of_means=of_means, of_steps=of_steps, of_delay_steps=steps[1:])
+
+
+def _usual_days(design: Design) -> np.ndarray:
+    """The shocks that speak for all. The last day has a prior of its own."""
+    days = np.arange(design.has_last_day, len(design.shock_numbers))
+    clicks = design.counts[design.shocks][days]
+    return days[clicks >= _LEAST_OF_A_DAY * np.median(clicks)]
 
 
 def _shared_variances(priors: Priors, design: Design, margin: int) -> np.ndarray:

@@ -140,11 +140,13 @@ class Learner:
     def _update_priors(self, is_near: bool) -> float:
         """Returns the gain. The point follows the penalties that rose, by one Newton step."""
         problem, design, penalty = self._problem, self._problem.design, self._problem.penalty
-        optimum, curvature = problem.precondition.measured(self.point, problem.objective(self.point)[1])
+        gradient = problem.objective(self.point)[1]
+        optimum, curvature = problem.precondition.measured(self.point, gradient)
         update = Update(design, self._priors, self._default, optimum, curvature)
         update.learn_means(self._is_learned)
         if design.drifting and is_near:  # what a fit has left undone would pass for drift
-            update.learn_drift(self._known.common[design.shocks])
+            pulls = design.split(penalty * self.point - gradient).means.common
+            update.learn_drift(self._known.common[design.shocks], pulls[design.shocks])
         self._priors = update.priors
         problem.use(self._priors, self._known)
         self.point = self.point - problem.precondition(np.maximum(problem.penalty - penalty, 0) * self.point)

@@ -11,6 +11,7 @@ from adspark.maths.linear import sigmoid
 from adspark.maths.losses import Loss, delay_edges
 from adspark.maths.problem import set_up
 from adspark.maths.structure import Families, Structure
+from benchmarks.lab import blocks_of
 
 BITS, DAYS, LOGISTIC = 13, 60, Loss("logistic")
 
@@ -136,6 +137,32 @@ def test_one_odd_day_does_not_move_tomorrows_bid(usual_shock):
     assert rate(trainer.fit(LocalDataset([rows]), LOGISTIC, settings(drifts=True)), 0) == pytest.approx(
         sigmoid(-1), abs=0.03
     )
+
+
+def steady_days(sliver_clicks, sliver_weight):
+    """Ten days without shocks, and before them one in which no click converts."""
+    random, count = np.random.default_rng(0), 400_000
+    age = np.append(10 * random.random(count), np.full(sliver_clicks, 10.0))
+    rows = labelled(random, random.integers(4, size=(len(age), 1)), np.where(age < 10, 0.0, -99.0), age)
+    rows["weight"][count:] = sliver_weight
+    return LocalDataset(blocks_of(rows))
+
+
+def test_a_sliver_of_a_day_does_not_widen_every_interval():
+    fit = trainer.fit(steady_days(300, 1.0), LOGISTIC, settings(drifts=True))
+    assert np.sqrt(fit.linear.spread.base[0]) < 0.03
+
+
+def test_a_rough_fits_error_is_not_taken_for_a_shock():
+    """The shocks and the intercept are moved against each other, which the data can't see."""
+    chosen = settings(drifts=True)
+    with set_up(steady_days(1000, 1e-6), LOGISTIC, chosen.structure, BITS) as problem:
+        learner, design = trainer.Learner(problem, chosen, None), problem.design
+        means = design.split(learner.point).means
+        means.common[design.shocks, 0] = np.linalg.solve(design.shock_basis, np.full(len(design.shock_basis), 0.1))
+        means.intercepts[:] -= 0.1
+        learner._update_priors(is_near=True)
+        assert np.sqrt(learner.model_at(learner.point).history.of_means[design.shock_field, 0]) < 0.03
 
 
 def test_a_rate_that_rises_with_a_number_keeps_rising_where_the_clicks_thin_out():
