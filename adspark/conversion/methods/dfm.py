@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from adspark.conversion.methods.fitter import Fitter, Span, Trained, converted, examples
+from adspark.conversion.methods.pace import Pace
 from adspark.maths import em
 from adspark.maths.dataset import Block
 from adspark.maths.losses import Loss, delay_edges
@@ -13,7 +14,8 @@ from adspark.maths.structure import Structure
 
 def bucketed(fitter: Fitter) -> Trained:
     loss = Loss("bucketed", delay_edges(fitter.span.window_days))
-    return Trained({"conversion": fitter.fit(loss, _around_gaps, fitter.span)})
+    pace = Pace.of(fitter.rows, loss.edges) if fitter.settings.structure.drifts else Pace.even(loss.edges)
+    return Trained({"conversion": fitter.fit(loss, _around_gaps, (fitter.span, pace))})
 
 
 def constant(fitter: Fitter) -> Trained:
@@ -33,8 +35,13 @@ def exponential_by_em(fitter: Fitter) -> Trained:
     return Trained({"conversion": fitter.fit(Loss("exponential"), _censored, fitter.span, solve=em.solve)})
 
 
-def _around_gaps(rows: Block, span: Span) -> Block:
+def _around_gaps(rows: Block, shared: tuple[Span, Pace]) -> Block:
+    span, pace = shared
     rows = span.recent(rows)
+    # A bid takes the share of an advertiser's own window by the real clock, so the fit does too.
+    is_open = rows["elapsed_days"] < rows.get("window_days", np.inf)
+    rows = rows | {name: pace.evened(rows[name]) for name in ("gap_from_days", "gap_to_days")}
+    rows["elapsed_days"] = np.where(is_open, pace.evened(rows["elapsed_days"]), rows["elapsed_days"])
     gaps = np.column_stack([rows["gap_from_days"], rows["gap_to_days"]])
     return _outcomes(rows) | ({"gaps": gaps} if (gaps[:, 1] > gaps[:, 0]).any() else {})
 
