@@ -44,13 +44,17 @@ def screened(events: DataFrame, config: Config, as_of: int, start: int, recent_f
     is_anonymous = F.col(USER).isNull()
     counts = F.col(STATUS).isNull() & ~is_anonymous
     clicker = F.when(counts & is_wanted & (F.col(SIDE) == "clicks") & F.lit(bool(config.conversions)), F.col(USER))
-    suspected = keys.Suspicions(False, False)
+    suspected = keys.Suspicions()
     if config.conversions or _has_ids(config):
         suspected = keys.scan(events, clicker, F.col(TIME) >= recent_from, _hashed_id(counts))
     if suspected.shared_users:
         is_anonymous |= _has_shared_user(events.where(is_wanted), recent_from)
     events = events.withColumn(STATUS, F.coalesce(STATUS, F.when(is_anonymous, "anonymous")))
-    return (_with_repeats_judged(events, config) if suspected.repeated_ids else events).where(is_wanted)
+    if suspected.repeated_ids:
+        # Clicks are most of the rows. But a joined log's can't be read apart from their conversions.
+        spares_clicks = config.conversions and not suspected.repeated_click_ids
+        events = (_with_repeated_conversions_judged if spares_clicks else _with_repeats_judged)(events, config)
+    return events.where(is_wanted)
 
 
 def _has_ids(config: Config) -> bool:
@@ -85,6 +89,11 @@ def with_duplicates(events: DataFrame, config: Config) -> DataFrame:
     ):
         return _with_repeats_judged(events, config)
     return events
+
+
+def _with_repeated_conversions_judged(events: DataFrame, config: Config) -> DataFrame:
+    is_click = F.col(SIDE) == "clicks"
+    return events.where(is_click).unionByName(_with_repeats_judged(events.where(~is_click), config))
 
 
 def _with_repeats_judged(events: DataFrame, config: Config) -> DataFrame:

@@ -48,12 +48,13 @@ def brute_force(events):
     return {number: (found, delay.get(number)) for number, found in status.items()}
 
 
+@pytest.mark.parametrize("click_ids_repeat", [True, pytest.param(False, marks=pytest.mark.slow)])
 @settings(max_examples=4)
 @given(st.lists(st.lists(event, max_size=25), min_size=25, max_size=25), st.integers(1, 5))
-def test_attribution_equals_a_brute_force_loop(spark, logs_drawn, partitions):
+def test_attribution_equals_a_brute_force_loop(spark, click_ids_repeat, logs_drawn, partitions):
     """Each example is 25 separate logs, told apart by their advertisers."""
     flat = [
-        (user, f"{k}{advertiser}", side, at, at + lag, key)
+        (user, f"{k}{advertiser}", side, at, at + lag, key if click_ids_repeat or side != "clicks" else None)
         for k, log in enumerate(logs_drawn)
         for user, advertiser, side, at, lag, key in log
     ]
