@@ -9,6 +9,7 @@ BENCHMARKS = {
     "accuracy": "accuracy:worlds",
     "recent": "accuracy:recent_campaigns",
     "methods": "accuracy:methods",
+    "large": "accuracy:large_logs",
     "paper": "accuracy:paper",
     "forecast": "accuracy:forecasts",
     "incidents": "incidents:faults",

@@ -98,6 +98,13 @@ def methods() -> None:
     print(with_gaps(sum(tables) / 3).round(3).to_string())
 
 
+def large_logs() -> None:
+    """With so many clicks the priors hold little back, and any flaw of the model shows as a bias."""
+    for world in (World(1, 52, 133_334, wide=True), World(2, 52, 400_000)):
+        found = compare(Lab(world), range(45, 46), {"dfm": {}}).loc["dfm"]
+        show(f"{45 * world.clicks_per_day:,} clicks", dict(found[["loss", "calibration", "covered"]]))
+
+
 def paper() -> None:
     variants = {name: PAPER_TRAINING | {"method": name, "l2": FIXED["l2"]} for name in PAPER_METHODS}
     print(with_gaps(compare(Lab(World(days=60)), range(53, 60), variants)).round(3).to_string())

@@ -25,9 +25,7 @@ _LARGEST_FALL = 3.0
 _WORTH_A_CHANGE, _LARGE_CHANGE = 1.0, 1.0
 _PRECISION_BINS = 4  # to a unit of its logarithm
 _TINY = 1e-9
-_LEAST_OF_A_DAY = (
-    0.01  # of a usual day's clicks. So few may be one bot's, or those of the log's first second.
-)
+_LEAST_OF_A_DAY = 0.01  # of a usual day's clicks. So few may be one bot's, or those of the log's first second.
 # One bucket may move much more than its field does: a price is cut, or a page breaks. These are the further standard
 # deviations of a day's step that it may have, and the chance of each.
 _JUMPS, _CHANCES_OF_JUMPS = np.array([0.0, 0.05, 0.15, 0.45]), np.array([0.99, 0.005, 0.003, 0.002])
