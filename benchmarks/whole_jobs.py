@@ -76,9 +76,12 @@ def paper_size() -> None:
 
 
 def ten_times() -> None:
-    """One run of each: the larger takes half an hour, and 40 GB of disk."""
-    small, large = (command(*_train(_paper_size(times), f"model-{times}")) for times in (1, 10))
-    show("ratios", {key: large[key] / small[key] for key in small})
+    """Each run of the larger takes half an hour, and 45 GB of disk."""
+    logs = {"model-1": _paper_size(), "model-10": _paper_size(10)}
+    runs = [[command(*_train(own, out)) for out, own in logs.items()] for _ in range(RUNS)]
+    small, large = (pd.DataFrame(usages).median() for usages in zip(*runs, strict=True))
+    for name, figures in {"the paper's size": small, "ten times that": large, "ratios": large / small}.items():
+        show(name, figures.to_dict())
 
 
 def against_peers() -> None:
