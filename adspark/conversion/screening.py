@@ -50,10 +50,11 @@ def screened(events: DataFrame, config: Config, as_of: int, start: int, recent_f
     if suspected.shared_users:
         is_anonymous |= _has_shared_user(events.where(is_wanted), recent_from)
     events = events.withColumn(STATUS, F.coalesce(STATUS, F.when(is_anonymous, "anonymous")))
-    if suspected.repeated_ids:
-        # Clicks are most of the rows. But a joined log's can't be read apart from their conversions.
-        spares_clicks = config.conversions and not suspected.repeated_click_ids
-        events = (_with_repeated_conversions_judged if spares_clicks else _with_repeats_judged)(events, config)
+    # Clicks are most of the rows, so they are spared if they can be. A joined log's can't be read by themselves.
+    if suspected.repeated_ids and config.conversions and not suspected.repeated_click_ids:
+        events = _with_repeated_conversions_judged(events, config)
+    elif suspected.repeated_ids:
+        events = _with_repeats_judged(events, config)
     return events.where(is_wanted)
 
 

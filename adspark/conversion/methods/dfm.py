@@ -40,10 +40,10 @@ def _around_gaps(rows: Block, shared: tuple[Span, Pace]) -> Block:
     rows = span.recent(rows)
     # A bid takes the share of an advertiser's own window by the real clock, so the fit does too.
     is_open = rows["elapsed_days"] < rows.get("window_days", np.inf)
-    rows = rows | {name: pace.evened(rows[name]) for name in ("gap_from_days", "gap_to_days")}
-    rows["elapsed_days"] = np.where(is_open, pace.evened(rows["elapsed_days"]), rows["elapsed_days"])
+    elapsed = np.where(is_open, pace.evened(rows["elapsed_days"]), rows["elapsed_days"])
     gaps = np.column_stack([rows["gap_from_days"], rows["gap_to_days"]])
-    return _outcomes(rows) | ({"gaps": gaps} if (gaps[:, 1] > gaps[:, 0]).any() else {})
+    has_gaps = (gaps[:, 1] > gaps[:, 0]).any()
+    return _outcomes(rows | {"elapsed_days": elapsed}) | ({"gaps": pace.evened(gaps)} if has_gaps else {})
 
 
 def _censored(rows: Block, span: Span) -> Block:
