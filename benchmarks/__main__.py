@@ -39,6 +39,7 @@ BENCHMARKS = {
     "peers": "whole_jobs:against_peers",
     "placement": "whole_jobs:placement",
     "scale": "whole_jobs:ten_times",
+    "scale-memory": "whole_jobs:memory_by_rows",
     "serving": "jobs:serving",
     "scale-fit": "fitting:ten_times",
     "scale-ftrl": "online:ten_times",

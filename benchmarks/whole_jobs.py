@@ -84,6 +84,14 @@ def ten_times() -> None:
         show(name, figures.to_dict())
 
 
+def memory_by_rows() -> None:
+    """A larger log has more tokens too. With so few bits, nearly every bucket occurs in both logs."""
+    for times in (1, 10):
+        config = _paper_size(times) / "few-bits.toml"
+        config.write_text(config.with_name("config.toml").read_text().replace("[features]", "[features]\nbits = 18"))
+        command("train", "--config", config, "--as-of", AS_OF, "--out", DATA / f"model-{times}-few-bits")
+
+
 def against_peers() -> None:
     logs, scores = _demo_size(), {name: DATA / f"{name}.npy" for name in whole_peers.PEERS}
     jobs = {name: ("trained", ["benchmarks.whole_peers", name, logs, path]) for name, path in scores.items()}

@@ -18,6 +18,7 @@ from adspark.maths.dataset import Block
 MAX_COMMON = 2**16 - 1
 MAX_ROWS = 2**16
 _INTERLEAVE = 16  # rows summed side by side, so that no addition waits for the one before
+_GOLDEN_RATIO, _TICKET_BITS = np.uint64(0x9E3779B97F4A7C15), 30  # of a multiplicative hash that fits in an int32
 
 A = np.ndarray
 
@@ -95,12 +96,18 @@ def add_half_gram(common: A, weight: A, half: A) -> None:
 
 @compiled()
 def count_buckets(buckets: A, found: A) -> None:
-    """`found` has, for each bucket, its count, which stops at the largest that fits, and the last field it is in."""
-    for row in range(len(buckets)):
-        for field in range(buckets.shape[1]):
+    """`found` has, for each bucket, its count, which stops at the largest that fits, and its highest ticket.
+
+    A ticket is a hash of the row, changed so that it leaves the token's field when divided by the number of fields.
+    """
+    rows, fields = buckets.shape
+    for row in range(rows):
+        lot = np.int64(np.uint64(buckets[row].sum()) * _GOLDEN_RATIO >> np.uint64(64 - _TICKET_BITS))
+        first_ticket = lot - lot % max(fields, 1)
+        for field in range(fields):
             bucket = np.uintp(buckets[row, field])
             found[bucket, 0] += found[bucket, 0] < 2**31 - 1
-            found[bucket, 1] = max(found[bucket, 1], field)
+            found[bucket, 1] = max(found[bucket, 1], first_ticket + field)
 
 
 @compiled()

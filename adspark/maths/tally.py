@@ -1,7 +1,8 @@
 """One pass that learns what a fit must know before it starts: the buckets that occur, and the labels in outline."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import optimize
@@ -15,15 +16,26 @@ SHARED_L2 = 0.01  # on intercepts and shape: only enough to keep the bias of an 
 _TIME_EDGES = np.geomspace(1e-4, 1e3, 400)
 
 
-class Tally(NamedTuple):
+@dataclass(frozen=True)
+class Tally:
     buckets: np.ndarray  # ascending
     counts: np.ndarray  # tokens in each
-    fields: np.ndarray  # the column that each occurs in; where hashes collide, the last
+    tickets: np.ndarray  # the highest of each: see `fields`
     field_count: int
     rows: int
     cells: np.ndarray  # Σ weight, Σ weight · label and Σ weight · time of rows alike in label and time
     epoch_weights: np.ndarray
     oldest_days: float
+
+    @cached_property
+    def fields(self) -> np.ndarray:
+        """The field of each bucket, whose prior it gets.
+
+        Where hashes collide, a rare token of a useless cross must not hold a large campaign's weight at zero. So each
+        token draws a ticket, and the highest wins. A field's chance is then its share of the bucket, whatever the order
+        and the partitions of the rows, and that takes only one number for each bucket.
+        """
+        return (self.tickets % max(self.field_count, 1)).astype(np.int16)
 
     @property
     def weight_sum(self) -> float:
@@ -35,7 +47,7 @@ class Tally(NamedTuple):
 
 
 def take(examples: Dataset, bits: int) -> Tally:
-    return examples.aggregate(_count, _merge, 2**bits + OWN_BUCKETS, result_bytes=10 * 2**bits)
+    return examples.aggregate(_count, _merge, 2**bits + OWN_BUCKETS, result_bytes=12 * 2**bits)
 
 
 def _count(blocks: Iterable[Block], size: int) -> Tally:
@@ -51,8 +63,8 @@ def _count(blocks: Iterable[Block], size: int) -> Tally:
             epoch_weights += np.bincount(drift.epoch_of(block["age"]), weight, len(epoch_weights))
             oldest_days = max(oldest_days, float(block["age"].max(initial=0)))
     buckets = np.flatnonzero(found[:, 0] > 0).astype(np.int32) if rows else np.zeros(0, np.int32)
-    counts, fields = found[buckets, 0].astype(np.float32), found[buckets, 1].astype(np.int16)
-    return Tally(buckets, counts, fields, field_count, rows, cells, epoch_weights, oldest_days)
+    counts, tickets = found[buckets, 0].astype(np.float32), found[buckets, 1]
+    return Tally(buckets, counts, tickets, field_count, rows, cells, epoch_weights, oldest_days)
 
 
 def _merge(a: Tally, b: Tally) -> Tally:
@@ -60,7 +72,7 @@ def _merge(a: Tally, b: Tally) -> Tally:
     return Tally(
         buckets,
         counts,
-        merge_sparse((a.buckets, a.fields), (b.buckets, b.fields), np.maximum)[1],
+        merge_sparse((a.buckets, a.tickets), (b.buckets, b.tickets), np.maximum)[1],
         max(a.field_count, b.field_count),
         a.rows + b.rows,
         a.cells + b.cells,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from adspark.maths import drift, evidence, folding, trainer
+from adspark.maths import drift, evidence, folding, tally, trainer
 from adspark.maths.dataset import LocalDataset
 from adspark.maths.ladders import Ladder
 from adspark.maths.linear import sigmoid
@@ -127,6 +127,26 @@ def test_the_unit_of_the_weights_changes_nothing_that_is_learned(three_fields):
     )
     np.testing.assert_allclose(heavy.margins(rows["buckets"]), plain.margins(rows["buckets"]), atol=0.03)
     np.testing.assert_allclose(heavy.deviations(rows["buckets"]), plain.deviations(rows["buckets"]), rtol=0.1)
+
+
+def test_a_rare_token_of_a_useless_field_does_not_hold_back_a_frequent_one_in_its_bucket():
+    random, count = np.random.default_rng(12), 60_000
+    buckets = random.integers([100, 400], size=(count, 2)) + np.array([0, 100])
+    effects = np.append(1.5, random.normal(0, 0.7, 99)) - 1
+    buckets[0, 1] = 0
+    fit = trainer.fit(LocalDataset([labelled(random, buckets, effects[buckets[:, 0]])]), LOGISTIC, settings())
+    assert rate(fit, 0, 100) == pytest.approx(sigmoid(effects[0]), abs=0.05)
+
+
+def test_a_shared_bucket_goes_to_a_field_by_its_share_however_the_rows_are_dealt():
+    random, count, shared = np.random.default_rng(13), 200_000, 2000
+    buckets = random.integers(shared, 2**20, size=(count, 3))
+    buckets[np.arange(count), random.choice(3, count, p=[0.2, 0.75, 0.05])] = random.integers(shared, size=count)
+    rows = labelled(random, buckets, np.zeros(count))
+    whole = tally.take(LocalDataset([rows]), 20)
+    parts = [tally.take(LocalDataset([{k: v[::-1][n::2] for k, v in rows.items()}]), 20) for n in range(2)]
+    np.testing.assert_array_equal(tally._merge(*parts).fields, whole.fields)
+    assert np.bincount(whole.fields[:shared]) / shared == pytest.approx([0.2, 0.75, 0.05], abs=0.03)
 
 
 @pytest.mark.parametrize("usual_shock", [0.0, 0.3])
