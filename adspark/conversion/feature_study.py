@@ -21,6 +21,7 @@ from adspark.conversion.methods.fitter import converted
 from adspark.conversion.metrics import Z95
 from adspark.maths.dataset import Block, Dataset
 from adspark.maths.linear import sigmoid
+from adspark.maths.sparse import multiplicative_hash
 from adspark.maths.structure import Families
 from adspark.serving.conversion import ConversionModel
 from adspark.serving.features import Token
@@ -136,9 +137,9 @@ def _cell_sums(blocks: Iterable[Block], shared: tuple[ConversionModel, list[tupl
 
 
 def _crossed(a: np.ndarray, b: np.ndarray, bits: int) -> np.ndarray:
-    """Multiplicative hashing. It differs from a real cross's buckets only in which of them collide."""
+    """These differ from a real cross's buckets only in which of them collide."""
     both = a.astype(np.uint64) << np.uint64(32) | b.astype(np.uint64)
-    return (both * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - bits)).astype(np.int32)
+    return multiplicative_hash(both, bits).astype(np.int32)
 
 
 def _varied(rows: Block, variant: Variant) -> Block:

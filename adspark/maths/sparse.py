@@ -18,7 +18,7 @@ from adspark.maths.dataset import Block
 MAX_COMMON = 2**16 - 1
 MAX_ROWS = 2**16
 _INTERLEAVE = 16  # rows summed side by side, so that no addition waits for the one before
-_GOLDEN_RATIO, _TICKET_BITS = np.uint64(0x9E3779B97F4A7C15), 30  # of a multiplicative hash that fits in an int32
+_TICKET_BITS = 30  # so that a ticket fits in an int32
 
 A = np.ndarray
 
@@ -95,6 +95,12 @@ def add_half_gram(common: A, weight: A, half: A) -> None:
 
 
 @compiled()
+def multiplicative_hash(keys: Any, bits: int) -> Any:
+    """Of one uint64, or of an array of them. The factor is 2^64 divided by the golden ratio."""
+    return keys * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - bits)
+
+
+@compiled()
 def count_buckets(buckets: A, found: A) -> None:
     """`found` has, for each bucket, its count, which stops at the largest that fits, and its highest ticket.
 
@@ -102,7 +108,7 @@ def count_buckets(buckets: A, found: A) -> None:
     """
     rows, fields = buckets.shape
     for row in range(rows):
-        lot = np.int64(np.uint64(buckets[row].sum()) * _GOLDEN_RATIO >> np.uint64(64 - _TICKET_BITS))
+        lot = np.int64(multiplicative_hash(np.uint64(buckets[row].sum()), _TICKET_BITS))
         first_ticket = lot - lot % max(fields, 1)
         for field in range(fields):
             bucket = np.uintp(buckets[row, field])
