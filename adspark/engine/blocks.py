@@ -201,7 +201,7 @@ class SparkDataset:
         shuffled = self._blocks.mapPartitions(dealt).partitionBy(max(partitions, 1), lambda home: home)
         return partitions > 0 and any(shuffled.mapPartitions(has_any).collect())
 
-    def require_room(self, parameter_bytes: int, copies: int) -> None:
+    def require_room(self, parameter_bytes: int, peak_bytes: int) -> None:
         smaller = "or use fewer bits or crosses"
         if parameter_bytes > self._result_room():
             raise InputError(
@@ -209,9 +209,11 @@ class SparkDataset:
                 f"spark.driver.maxResultSize to twice that and spark.driver.memory (ADSPARK_DRIVER_MEMORY when run "
                 f"locally) to six times, {smaller}."
             )
-        if parameter_bytes * copies > memory.available():
+        gradients = _last_level(self._blocks.getNumPartitions(), self._depth(parameter_bytes))  # that arrive together
+        needed = peak_bytes + gradients * parameter_bytes
+        if needed > memory.available():
             raise InputError(
-                f"The fit needs {parameter_bytes * copies / 2**30:.1f} GiB in the driver's Python process, more than "
+                f"The fit needs {needed / 2**30:.1f} GiB in the driver's Python process, more than "
                 f"is free. Use a larger driver (spark.driver.memoryOverhead on a cluster), {smaller}."
             )
 

@@ -29,8 +29,8 @@ class Dataset(Protocol):
     ) -> R:
         """Runs `work` on each partition's blocks, even if there are none, and merges the results in any order."""
 
-    def require_room(self, parameter_bytes: int, copies: int) -> None:
-        """Refuses a fit whose driver could not receive one vector of this size, or hold that many."""
+    def require_room(self, parameter_bytes: int, peak_bytes: int) -> None:
+        """Refuses a fit whose driver could not receive one vector of this size, or hold the fit at its peak."""
 
 
 class LocalDataset:
@@ -55,5 +55,5 @@ class LocalDataset:
     ) -> R:
         return reduce(merge, (work(blocks, shared) for blocks in self._partitions))
 
-    def require_room(self, parameter_bytes: int, copies: int) -> None:
+    def require_room(self, parameter_bytes: int, peak_bytes: int) -> None:
         """Data that fits in this process has a model that does."""

@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 A = np.ndarray
 BLOCK_ROWS = 2**14  # small enough for a block to stay in cache while each member reads it in its own order
+_COPIES = 6  # of the sums, that the driver holds at once
 _LOGIT_BINS = np.linspace(-20, 20, 4001)
 
 
@@ -160,7 +161,7 @@ def train(examples: Dataset, settings: Settings, state: State) -> tuple[State, l
 
 def each_pass(examples: Dataset, settings: Settings, state: State) -> Generator[tuple[State, float], None, None]:
     state = state.covering(occurrences(examples)[0])
-    examples.require_room(state.sums.nbytes, copies=6)
+    examples.require_room(state.sums.nbytes, _COPIES * state.sums.nbytes)
     if settings.shards == 1:
         settings = settings._replace(rounds=1)  # there is nothing to average
     sums = state.sums

@@ -42,7 +42,7 @@ class Information:
     @classmethod
     def at(cls, blocks: Dataset, design: Design, point: np.ndarray) -> "Information":
         margins, layout, cells = design.loss.family.margins, design.cell_layout, design.to_cells(point)
-        head = min(design.cells.common, max(_LARGE_HEAD if design.rows > _MANY_ROWS else _HEAD, design.basis.shape[0]))
+        head = head_size(design)
         sample = _Sample(design.cells.position_of_cell, head, max(round(design.rows / _SAMPLE_ROWS), 1))
         common, rare, totals, squares, gram = blocks.aggregate(
             lambda blocks, shared: _curvature_sums(blocks, layout, *shared),
@@ -54,6 +54,11 @@ class Information:
         gram = design.mixed(design.mixed(gram.astype(float), design.basis.T).T, design.basis.T)
         noise = float(squares[1] / squares[0]) if squares.all() else 1.0
         return cls(design.by_epoch(common).transpose(1, 0, 2), design.by_position(common), rare, totals, gram, noise)
+
+
+def head_size(design: Design) -> int:
+    """The buckets in the Gram matrix."""
+    return min(design.cells.common, max(_LARGE_HEAD if design.rows > _MANY_ROWS else _HEAD, design.basis.shape[0]))
 
 
 class _Sample(NamedTuple):

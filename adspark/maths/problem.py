@@ -16,14 +16,16 @@ from adspark.maths import folding, lbfgs, tally
 from adspark.maths.curvature import Curvature
 from adspark.maths.dataset import Dataset
 from adspark.maths.design import Design
-from adspark.maths.information import Information
+from adspark.maths.information import Information, head_size
 from adspark.maths.linear import Linear
 from adspark.maths.losses import Loss
 from adspark.maths.objective import data_term
 from adspark.maths.priors import Priors
 from adspark.maths.structure import Structure, with_own_tokens
 
-_VECTORS = 2 * lbfgs.MEMORY + 16  # that the driver holds at once
+# The most that the driver holds at once, as measured.
+_VECTORS = 2 * lbfgs.MEMORY + 34  # of parameters, while it folds them into a model
+_WORKING_MATRICES = 5  # like the Gram matrix, beside each margin's old and new factor in the preconditioner
 
 
 class NoExamplesError(Exception):
@@ -80,10 +82,15 @@ def set_up(examples: Dataset, loss: Loss, structure: Structure, bits: int) -> It
     if not counted.rows:
         raise NoExamplesError
     design = Design(counted, loss, structure, bits)
-    examples.require_room(design.zeros().nbytes, _VECTORS)
+    examples.require_room(design.zeros().nbytes, _peak_bytes(design))
     constant, hessian = tally.fit_constant(counted, loss)
     rate = min(counted.label_sum / counted.weight_sum, 1.0)
     entropy = counted.weight_sum * float(entr(rate) + entr(1 - rate))
     scale = max(counted.label_sum if loss.family.is_of_amounts else entropy, 1.0)
     with examples.map(lambda block, cells: cells.lay_out(block), design.cells).pinned() as blocks:
         yield Problem(blocks, design, constant, hessian, counted.weight_sum, scale)
+
+
+def _peak_bytes(design: Design) -> int:
+    matrices = 2 * design.loss.family.margins + _WORKING_MATRICES
+    return _VECTORS * design.zeros().nbytes + matrices * np.dtype(float).itemsize * head_size(design) ** 2

@@ -91,7 +91,15 @@ def test_a_containers_limit_counts(tmp_path, files):
 
 def test_a_fit_too_large_for_the_driver_names_the_setting(spark):
     with pytest.raises(InputError, match=r"spark\.driver\.maxResultSize"):
-        SparkDataset(spark.sparkContext.emptyRDD(), []).require_room(2**31, copies=1)
+        SparkDataset(spark.sparkContext.emptyRDD(), []).require_room(2**31, peak_bytes=2**31)
+
+
+def test_the_driver_needs_room_for_the_gradients_that_arrive_together(spark, monkeypatch):
+    monkeypatch.setattr(memory, "available", lambda: 55 * 2**20)
+    few, many = (SparkDataset(spark.sparkContext.parallelize([], partitions), []) for partitions in (2, 16))
+    few.require_room(2**20, peak_bytes=50 * 2**20)
+    with pytest.raises(InputError, match=r"spark\.driver\.memoryOverhead"):
+        many.require_room(2**20, peak_bytes=50 * 2**20)
 
 
 def test_compiling_apart_keeps_the_partitions(spark):
