@@ -20,7 +20,7 @@ from adspark.conversion.checks.labels import LabelCounts
 from adspark.conversion.methods.fitter import converted
 from adspark.conversion.metrics import Z95
 from adspark.maths.dataset import Block, Dataset
-from adspark.maths.linear import sigmoid
+from adspark.maths.linear import Linear, sigmoid
 from adspark.maths.sparse import multiplicative_hash
 from adspark.maths.structure import Families
 from adspark.serving.conversion import ConversionModel
@@ -29,7 +29,7 @@ from adspark.serving.features import Token
 log = logging.getLogger(__name__)
 
 MOST_REMOVALS, _MOST_NEW_CROSSES = 40, 3  # each costs a fit
-_MOST_CROSSED_FIELDS = 20  # those with the largest weights, which have 190 pairs
+_MOST_CROSSED_FIELDS = 20  # which have 190 pairs
 _CELL_BITS = 14  # of a pair's values, while pairs are screened
 _SPREADS = (0.05, 0.1, 0.2, 0.4, 0.8)  # that a cross's weights may have, in log-odds
 _LEAST_EVIDENCE = 3.0  # in log-likelihood: twenty to one
@@ -108,8 +108,8 @@ def promising_crosses(matured: Dataset, oracle: ConversionModel) -> list[Token]:
     ½ log(1 + H·s²). The rows are from before the test days, which are left to judge the crosses.
     """
     features = oracle.features
-    names, spreads = features.categorical + features.numeric, {each.name: each.spread for each in oracle.learned}
-    strongest = sorted(sorted(range(len(names)), key=lambda k: -spreads.get(names[k], 0))[:_MOST_CROSSED_FIELDS])
+    names = features.categorical + features.numeric
+    strongest = _strongest_fields(matured, oracle.heads["conversion"], len(names))
     existing = {frozenset(cross) for cross in features.crosses}
     pairs = [(a, b) for a, b in itertools.combinations(strongest, 2) if {names[a], names[b]} not in existing]
     if not pairs:
@@ -121,6 +121,25 @@ def promising_crosses(matured: Dataset, oracle: ConversionModel) -> list[Token]:
     )
     best = [k for k in np.argsort(-evidence)[:_MOST_NEW_CROSSES] if evidence[k] > _LEAST_EVIDENCE]
     return [(names[pairs[k][0]], names[pairs[k][1]]) for k in best]
+
+
+def _strongest_fields(rows: Dataset, head: Linear, fields: int) -> list[int]:
+    """Those whose weights vary the most from click to click, in their own order."""
+    if fields <= _MOST_CROSSED_FIELDS:
+        return [*range(fields)]
+    clicks, sums, squares = rows.aggregate(_weight_sums, operator.add, (head, fields))
+    variances = squares / clicks - (sums / clicks) ** 2
+    return sorted(np.argsort(-variances, kind="stable")[:_MOST_CROSSED_FIELDS].tolist())
+
+
+def _weight_sums(blocks: Iterable[Block], shared: tuple[Linear, int]) -> np.ndarray:
+    """[power, field]: the sum over clicks of each field's weight to the powers 0, 1 and 2."""
+    head, fields = shared
+    sums = np.zeros((3, fields))
+    for rows in blocks:
+        weights = head.weights_at(rows["buckets"][:, :fields])[:, :, 0]
+        sums += [rows["weight"] @ weights**power for power in range(3)]
+    return sums
 
 
 def _cell_sums(blocks: Iterable[Block], shared: tuple[ConversionModel, list[tuple[int, int]]]) -> np.ndarray:

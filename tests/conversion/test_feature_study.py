@@ -11,9 +11,9 @@ from adspark.maths.linear import sigmoid
 FIELDS = ["device", "hour", "site", "noise"]
 
 
-def config_with(fields):
+def config_with(fields, **training):
     clicks = {"time": "at", "conversion_time": "bought"}
-    return api.config(clicks=clicks, features={"categorical": fields}, training={"method": "naive"})
+    return api.config(clicks=clicks, features={"categorical": fields}, training={"method": "naive"} | training)
 
 
 def clicks(seed, interaction, count=30_000):
@@ -27,8 +27,8 @@ def clicks(seed, interaction, count=30_000):
     return rows | ages | {"delay_days": np.where(converted, 0.5, np.nan), "converted": converted, "advertiser": values}
 
 
-def fitted(rows, fields=FIELDS):
-    config, rows = config_with(fields), LocalDataset([rows])
+def fitted(rows, fields=FIELDS, **settings):
+    config, rows = config_with(fields, **settings), LocalDataset([rows])
     return training.fit(rows, LabelCounts.of(rows, config), config, 10**15, {})
 
 
@@ -36,6 +36,18 @@ def fitted(rows, fields=FIELDS):
 def test_no_cross_is_suggested_where_none_exists(seed):
     rows = clicks(seed, interaction=0)
     assert feature_study.promising_crosses(LocalDataset([rows]), fitted(rows)) == []
+
+
+@pytest.mark.parametrize("settings", [{}, {"l2": 3.0}])
+def test_among_too_many_fields_the_strongest_are_crossed(settings):
+    random, fields = np.random.default_rng(0), [f"field_{k}" for k in range(24)]
+    values = random.integers(4, size=(30_000, len(fields)))
+    a, b = values[:, -2:].T
+    converted = random.random(30_000) < sigmoid(-2 + 0.3 * (a + b) + 0.8 * ((a + b) % 2))
+    buckets = (values + 10 * np.arange(len(fields))).astype(np.int32)
+    rows = clicks(0, interaction=0) | {"buckets": buckets, "delay_days": np.where(converted, 0.5, np.nan)}
+    found = feature_study.promising_crosses(LocalDataset([rows]), fitted(rows, fields, **settings))
+    assert found[0] == ("field_22", "field_23")
 
 
 def test_the_study_finds_the_field_that_matters_and_the_cross_that_pays():
