@@ -211,6 +211,7 @@ class SparkDataset:
             )
         gradients = _last_level(self._blocks.getNumPartitions(), self._depth(parameter_bytes))  # that arrive together
         needed = peak_bytes + gradients * parameter_bytes
+        memory.give_back_freed()
         if needed > memory.available():
             raise InputError(
                 f"The fit needs {needed / 2**30:.1f} GiB in the driver's Python process, more than "

@@ -1,5 +1,7 @@
 """The memory that this process may use. psutil reports the host's, even inside a container."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -33,6 +35,12 @@ def total(root: Path = Path("/")) -> int:
 
 def available(root: Path = Path("/")) -> int:
     return min([psutil.virtual_memory().available, *(group.limit - group.used for group in _groups(root))])
+
+
+def give_back_freed() -> None:
+    """glibc keeps most of what a fit has freed. The next fit can use it, but it would count as taken."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _groups(root: Path) -> Iterator[_Group]:

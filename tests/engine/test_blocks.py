@@ -1,5 +1,6 @@
 import operator
 import os
+import platform
 from pathlib import Path
 
 import numpy as np
@@ -100,6 +101,18 @@ def test_the_driver_needs_room_for_the_gradients_that_arrive_together(spark, mon
     few.require_room(2**20, peak_bytes=50 * 2**20)
     with pytest.raises(InputError, match=r"spark\.driver\.memoryOverhead"):
         many.require_room(2**20, peak_bytes=50 * 2**20)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it lays out glibc's heap")
+def test_what_an_earlier_fit_has_freed_is_room_for_the_next(spark, monkeypatch):
+    arrays, process = [np.ones(2**16, np.uint8) for _ in range(4096)], psutil.Process()  # 256 MiB
+    limit = process.memory_info().rss
+    arrays[:] = arrays[::-100]  # those that stay keep the heap from shrinking
+    monkeypatch.setattr(memory, "available", lambda: limit - process.memory_info().rss)
+    dataset = SparkDataset(spark.sparkContext.emptyRDD(), [])
+    dataset.require_room(1, peak_bytes=2**27)
+    with pytest.raises(InputError, match="more than is free"):
+        dataset.require_room(1, peak_bytes=limit)
 
 
 def test_compiling_apart_keeps_the_partitions(spark):

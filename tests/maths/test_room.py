@@ -44,7 +44,8 @@ def clicks(rare_fields):
     return targets | {"buckets": np.column_stack([common, rare]).astype(np.int32)}
 
 
-@pytest.mark.parametrize("rare_fields", [0, 40])  # the dense matrices take the most, or the vectors do
+# The dense matrices take the most, or the vectors do.
+@pytest.mark.parametrize("rare_fields", [0, pytest.param(40, marks=pytest.mark.slow)])
 def test_a_fit_asks_for_the_memory_that_it_takes(taken_over_asked, rare_fields):
     examples, loss = LocalDataset([clicks(rare_fields)]), Loss("bucketed", delay_edges(30))
     settings = trainer.Settings(21, 10.0, 10.0, learns_l2=True, learns_delay_l2=True, structure=Structure(drifts=True))
