@@ -31,7 +31,8 @@ def stored(folder, is_model):
     return {read_json(folder / name) for name in read_json(folder / "manifest.json")["entries"]}
 
 
-@pytest.mark.parametrize("is_model", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("is_model", [True, False])
 def test_dying_at_any_file_operation_leaves_one_whole_result(spark, tmp_path, is_model):
     for allowed in itertools.count():
         folder = tmp_path / str(allowed)

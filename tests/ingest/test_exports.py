@@ -178,6 +178,7 @@ def test_a_list_of_keys_and_values_gives_features_and_filters(spark):
     assert [(row["params.n"], row["tags.k"]) for row in found.collect()] == [("7", "v")]
 
 
+@pytest.mark.slow
 def test_where_is_counted_and_may_not_leave_rows_undecided(cli, tmp_path):
     status = ["paid", "paid", "refunded", None] * 10
     keys = 'time = "at"\nuser = "user"\n'
